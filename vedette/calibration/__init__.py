@@ -1,0 +1,1 @@
+"""Thresholds, INT8 ranges and open-set metrics."""

@@ -1,0 +1,1 @@
+"""The cascade and everything that feeds it frames."""

@@ -1,0 +1,76 @@
+"""The interfaces that the cascade is written over.
+
+A *tensor* is whatever a device keeps a batch in: a NumPy array on the CPU, a pointer and a shape on a GPU. The cascade
+never looks inside one, and never passes an empty batch or more than `max_batch` rows.
+
+Every graph has one input, `frames`: uint8 NHWC with a dynamic batch. Its outputs, in order, are:
+
+    autoencoder   `target`, `reconstruction`   uint8 NHWC, the pair whose SSIM is the score
+    gate          `probability`                float32 [N]
+    ensemble      `logits`, `magnitudes`       float32 [N, members, classes] and [N, members]
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Precision = Literal["int8", "fp16", "fp32"]
+FrameShape = tuple[int, int, int]  # height, width, channels
+Tensor = Any
+
+Engine = Callable[[Tensor], Sequence[Tensor]]
+"""Runs one graph on a batch. The outputs are valid until the same engine runs again."""
+
+
+class Int8Style(NamedTuple):
+    """Where a backend wants its Q/DQ pairs."""
+
+    unsigned: bool  # uint8 activations with a zero point; otherwise symmetric int8
+    every_output: bool  # pairs after each Conv and Add too, not only before each Conv and on skip connections
+    half: bool = False  # what is not INT8 runs in FP16
+
+
+class Device(Protocol):
+    """Holds batches and runs the kernels. Work may be queued; only `download` has to wait for it."""
+
+    def upload(self, frames: NDArray[np.uint8]) -> Tensor:
+        """Valid until the second upload after it, so one batch can be copied while the last is being scored."""
+
+    def gather(self, frames: Tensor, rows: NDArray[np.intp]) -> Tensor:
+        """The given rows of an uploaded batch, packed together. Valid until the next gather."""
+
+    def ssim(self, first: Tensor, second: Tensor) -> Tensor:
+        """One float32 score for each pair of uint8 frames. Valid until the next call."""
+
+    def download(self, tensor: Tensor) -> NDArray[Any]:
+        """The tensor on the host, valid for as long as the tensor is."""
+
+
+class Backend(ABC):
+    """One inference library on one device. The constructor raises BackendUnavailableError if it cannot run here."""
+
+    precisions: ClassVar[tuple[Precision, ...]]  # fastest first
+    int8_style: ClassVar[Int8Style | None] = None
+    device: Device
+
+    def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
+        self.frame_shape = frame_shape
+        self.max_batch = max_batch
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Library version and device: everything but the graph that a stored engine is tied to."""
+
+    def compile(self, graph: bytes) -> bytes:
+        """Turn a serialised ONNX graph, which carries its own precision, into what `load` takes and the cache keeps."""
+        return graph
+
+    @abstractmethod
+    def load(self, compiled: bytes) -> Engine:
+        """Both this and `compile` raise EngineError on failure."""
+
+    def close(self) -> None:  # noqa: B027 - only GPUs hold anything that must be released in order
+        """Release the engines and the device."""

@@ -1,0 +1,1 @@
+"""Networks, losses and data for `vedette train`. Everything but the rendered signs needs torch."""
