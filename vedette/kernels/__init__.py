@@ -1,1 +1,1 @@
-"""SSIM and row gather: CUDA C with its launcher, and the CPU version."""
+"""SSIM and row gather, for the CPU and for CUDA."""
