@@ -1,0 +1,98 @@
+"""Compiles the CUDA kernels with NVRTC, which needs neither nvcc nor a GPU, and caches the result."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from vedette.errors import BackendUnavailableError, EngineError
+from vedette.kernels.geometry import MACRO_OPTIONS, SOURCE_FOLDER
+from vedette.storage import cache_folder, write_atomically
+
+_log = logging.getLogger(__name__)
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+class Compiled(NamedTuple):
+    cubin: bytes
+    log: str
+
+
+def nvrtc_version() -> tuple[int, int]:
+    """Raises BackendUnavailableError if NVRTC cannot be loaded."""
+    try:
+        major, minor = _call("nvrtcVersion")
+    except (ImportError, OSError, RuntimeError) as error:
+        raise BackendUnavailableError(
+            f"NVRTC could not be loaded ({error}); install cuda-bindings with the same major version as CUDA, and "
+            "NVRTC from JetPack, the CUDA toolkit or `pip install 'cuda-bindings[all]'`"
+        ) from error
+    return major, minor
+
+
+def cached_cubin(file_name: str, compute_capability: tuple[int, int]) -> bytes:
+    """The machine code of one of the package's .cu files, compiled on first use."""
+    source = (SOURCE_FOLDER / file_name).read_text(encoding="utf-8")
+    key = repr((source, MACRO_OPTIONS, nvrtc_version(), tuple(compute_capability)))
+    entry_name = f"{file_name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.bin"
+    cubin = _read_entry(entry_name)
+    if cubin is None:
+        cubin = compile_cubin(source, file_name, compute_capability, MACRO_OPTIONS).cubin
+        try:
+            write_atomically(cache_folder("kernels") / entry_name, hashlib.sha256(cubin).digest() + cubin)
+        except OSError as error:
+            _log.warning("%s will be compiled at every start, because it cannot be cached: %s", file_name, error)
+    return cubin
+
+
+def compile_cubin(source: str, file_name: str, compute_capability: tuple[int, int], options: Sequence[str]) -> Compiled:
+    """Raises BackendUnavailableError if NVRTC does not know the GPU, and EngineError if it refuses the source."""
+    major, minor = nvrtc_version()
+    target = 10 * compute_capability[0] + compute_capability[1]
+    (known_targets,) = _call("nvrtcGetSupportedArchs")
+    if target not in known_targets:
+        raise BackendUnavailableError(
+            f"NVRTC {major}.{minor} cannot compile for sm_{target}, only for {', '.join(map(str, known_targets))}; "
+            "install a CUDA release that supports this GPU"
+        )
+    arguments = [option.encode() for option in (f"--gpu-architecture=sm_{target}", *options)]
+    (program,) = _call("nvrtcCreateProgram", source.encode(), file_name.encode(), 0, [], [])
+    try:
+        try:
+            _call("nvrtcCompileProgram", program, len(arguments), arguments)
+        except EngineError as error:
+            raise EngineError(f"{file_name} did not compile for sm_{target}: {error}\n{_log_of(program)}") from None
+        return Compiled(_fetch("nvrtcGetCUBIN", program), _log_of(program))
+    finally:
+        _call("nvrtcDestroyProgram", program)
+
+
+def _read_entry(entry_name: str) -> bytes | None:
+    """The driver is given a cubin without its length, so a damaged one must never reach it."""
+    try:
+        entry = (cache_folder("kernels") / entry_name).read_bytes()
+    except OSError:
+        return None
+    checksum, cubin = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    return cubin if hashlib.sha256(cubin).digest() == checksum else None
+
+
+def _log_of(program: Any) -> str:
+    return _fetch("nvrtcGetProgramLog", program).rstrip(b"\0").decode(errors="replace")
+
+
+def _fetch(getter: str, program: Any) -> bytes:
+    (size,) = _call(f"{getter}Size", program)
+    buffer = bytearray(size)
+    _call(getter, program, buffer)
+    return bytes(buffer)
+
+
+def _call(function: str, *arguments: Any) -> list[Any]:
+    from cuda.bindings import nvrtc
+
+    status, *results = getattr(nvrtc, function)(*arguments)
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise EngineError(f"{function} returned {status.name}")
+    return results
