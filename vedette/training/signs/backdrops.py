@@ -13,14 +13,14 @@ Radiance = NDArray[np.float32]  # RGB on the scale of pixel values, but not yet 
 _TILE_PX = 128
 _TILE_COUNT = 96
 _SKIES = ((330, 340, 360), (170, 205, 290), (250, 255, 280), (420, 420, 420))
-_PLANTS = ((70, 80, 52), (58, 66, 54), (115, 100, 58), (75, 66, 58), (105, 115, 75), (66, 66, 66))
+_PLANTS = ((70, 76, 54), (54, 60, 56), (115, 94, 58), (75, 64, 60), (100, 105, 75), (66, 66, 66))
 _WALLS = ((205, 200, 190), (150, 90, 72), (120, 120, 124), (60, 58, 60), (195, 170, 130), (270, 270, 270))
 _PAINTS = (*_WALLS, (25, 25, 28), (40, 44, 52), (180, 50, 45), (45, 80, 160), (220, 170, 50))
 
 
 def backdrop(rng: Random, size_px: int) -> Radiance:
     """A square view of one texture at a random place, zoom and lean."""
-    span_px = rng.uniform(24, 100)
+    span_px = rng.uniform(36, _TILE_PX)
     step, lean = span_px / size_px, rng.gauss(0, 0.1)
     cos, sin, mirror = step * math.cos(lean), step * math.sin(lean), rng.choice((-1, 1))
     left_px, top_px = rng.uniform(0, _TILE_PX), rng.uniform(0, _TILE_PX - span_px)
@@ -41,7 +41,7 @@ def _fractal_noise(rng: Random, roughness: float) -> Radiance:
     """One channel of unit variance. Each octave is `roughness` times as strong as the coarser one before it."""
     values = np.random.default_rng(rng.getrandbits(32))
     total = np.zeros((_TILE_PX, _TILE_PX), np.float32)
-    for octave in range(5):
+    for octave in range(6):
         cells = values.standard_normal((4 << octave, 4 << octave), np.float32)
         total += roughness**octave * cv2.resize(cells, (_TILE_PX, _TILE_PX), interpolation=cv2.INTER_CUBIC)
     return ((total - total.mean()) / total.std())[..., None]

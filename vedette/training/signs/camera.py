@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from vedette.training.signs.backdrops import Radiance
 
 # The gain at evenly spaced quantiles. Exposure is set for the road, so most signs are dim and a few blown out.
-_GAIN_QUANTILES = (0.05, 0.11, 0.17, 0.25, 0.34, 0.45, 0.59, 0.76, 0.98, 1.3, 2.3)
+_GAIN_QUANTILES = (0.06, 0.14, 0.22, 0.31, 0.41, 0.53, 0.67, 0.83, 1.02, 1.3, 2.1)
 _NOISE_SAMPLES = 1 << 16
 
 
 def photograph(rng: Random, scene: Radiance) -> NDArray[np.uint8]:
     """The RGB frame that the camera records of a square scene, at the scene's resolution."""
     light = _blur(rng, scene)
-    if rng.random() < 0.08:
+    if rng.random() < 0.05:
         light = light + _glare(rng, len(scene))
     return _sense(rng, np.asarray(cv2.transform(light, _exposure(rng)), np.float32))
 
@@ -26,9 +26,9 @@ def photograph(rng: Random, scene: Radiance) -> NDArray[np.uint8]:
 def _blur(rng: Random, scene: Radiance) -> Radiance:
     """Comes before clipping, so that bright areas bleed into thin dark strokes as they do in real frames."""
     size_px = len(scene)
-    defocus_px = size_px * rng.uniform(0.018, 0.036) if rng.random() < 0.17 else rng.uniform(0.3, 0.7)
+    defocus_px = size_px * rng.uniform(0.015, 0.034) if rng.random() < 0.15 else rng.uniform(0.15, 0.5)
     blurred = cv2.GaussianBlur(scene, (2 * math.ceil(2 * defocus_px) + 1,) * 2, defocus_px)
-    if rng.random() < 0.15:
+    if rng.random() < 0.12:
         reach_px, heading = size_px * rng.uniform(0.025, 0.065), rng.gauss(0, 0.8)
         centre_px = math.ceil(reach_px)
         dx, dy = round(reach_px * math.cos(heading)), round(reach_px * math.sin(heading))
@@ -50,9 +50,9 @@ def _exposure(rng: Random) -> NDArray[np.float64]:
     quantile, between = divmod(rng.random() * (len(_GAIN_QUANTILES) - 1), 1)
     lower, upper = _GAIN_QUANTILES[int(quantile)], _GAIN_QUANTILES[int(quantile) + 1]
     gain = lower * (upper / lower) ** between
-    warmth, magenta = rng.gauss(0.02, 0.09), rng.gauss(0.01, 0.025)
+    warmth, magenta = rng.gauss(0, 0.1), rng.gauss(0.01, 0.025)
     red, green, blue = math.exp(warmth), math.exp(-magenta), math.exp(-warmth)
-    veil = rng.uniform(4, 13) + min(gain, 0.6) * min(rng.expovariate(1 / 28), 120)
+    veil = rng.uniform(2, 9) + min(gain, 0.6) * 110 * rng.random() ** 7
     return np.array([[gain * red, 0, 0, veil * red**0.5], [0, gain * green, 0, veil], [0, 0, gain * blue, veil]])
 
 

@@ -12,9 +12,7 @@ Drawing = Callable[[Pen, Make], object]
 
 
 def _speed_limit(km_per_h: int, pen: Pen, make: Make) -> None:
-    height, narrowing = (0.8, 1.0) if km_per_h < 100 else (0.75, 0.84)
-    if km_per_h >= 100 and make.before_1992:
-        height, narrowing = 0.8, 0.76
+    height, narrowing = (0.81, 1.0) if km_per_h < 100 else (0.79, 0.68)
     write(plates.red_ring(pen, make), str(km_per_h), height, narrowing * make.narrowing)
 
 
@@ -81,7 +79,7 @@ _KNOWN: dict[str, Drawing] = {
     "right of way at next intersection": lambda pen, make: pictograms.priority_junction(plates.triangle(pen, make)),
     "priority road": plates.diamond,
     "yield": lambda pen, make: plates.triangle(pen.at(turn_deg=180), make),
-    "stop": lambda pen, make: write(plates.octagon(pen, make), "STOP", 0.72, 0.84),
+    "stop": lambda pen, make: write(plates.octagon(pen, make), "STOP", 0.72, 0.76),
     "no vehicles": plates.red_ring,
     "no entry": lambda pen, make: plates.red_disc(pen, make).stroke(0.33, (-0.83, 0), (0.83, 0)),
     "general caution": lambda pen, make: pictograms.exclamation_mark(plates.triangle(pen, make)),
@@ -95,7 +93,7 @@ _KNOWN: dict[str, Drawing] = {
 # Look-alikes from each family, so that a plate's shape and colour alone never earn a label. GTSRB has none of them.
 _CONFUSERS: dict[str, Drawing] = {
     "speed limit 40": partial(_speed_limit, 40),
-    "weight limit": lambda pen, make: write(plates.red_ring(pen, make), "7,5t", 0.62, 0.95),
+    "weight limit": lambda pen, make: write(plates.red_ring(pen, make), "7,5t", 0.62, 0.9),
     "no bicycles": lambda pen, make: pictograms.bicycle(plates.red_ring(pen, make).at(scale=0.6)),
     "no motor vehicles": lambda pen, make: pictograms.car(plates.red_ring(pen, make).at(scale=0.48), make),
     "crossroads": lambda pen, make: pictograms.saltire(plates.triangle(pen, make)),

@@ -11,7 +11,7 @@ from vedette.training.signs.catalogue import DRAWINGS
 from vedette.training.signs.pen import Pen
 from vedette.training.signs.plates import Make
 
-MAKE_COUNT = 8
+MAKE_COUNT = 12
 _SIZES_PX = (24, 32, 44, 60, 84, 128)
 
 
@@ -29,10 +29,11 @@ def _make(name: str, make_index: int) -> Make:
         return Make()
     rng = Random(f"{name} {make_index}")
     return Make(
-        boldness=rng.uniform(0.8, 1.15),
+        boldness=rng.uniform(0.78, 1.12),
         border=rng.uniform(0.85, 1.12),
         symbol_scale=rng.uniform(0.93, 1.05),
-        narrowing=rng.uniform(0.92, 1.06),
+        narrowing=rng.uniform(0.9, 1.08),
+        mounting_deg=rng.gauss(0, 6) if make_index % 2 else 10.0 * make_index,
         before_1992=make_index % 4 == 3,
     )
 

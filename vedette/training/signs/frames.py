@@ -58,7 +58,7 @@ def _framing(rng: Random, size_px: int) -> tuple[int, float]:
 
     GTSRB's margin is a tenth of the sign but at least five pixels, so far signs are both coarser and smaller in frame.
     """
-    crop_px = 26 + 50 * rng.random() ** 1.9
+    crop_px = 26 + 50 * rng.random() ** 1.6
     sign_share = min(1 - 10.5 / crop_px, 0.83) * rng.uniform(0.96, 1.05)
     return round(crop_px * max(1, size_px / 32)), sign_share
 

@@ -3,7 +3,7 @@
 from vedette.training.signs.pen import Pen, Points, arc, path
 
 _STROKE_WIDTH = 0.155
-_LETTER_GAP = 0.31  # between centre lines
+_LETTER_GAP = 0.32  # between centre lines
 _OVAL = path(arc(0.24, 0.24, 0.24, 180, 360), arc(0.24, 0.76, 0.24, 0, 180), (0, 0.24))
 
 # Each glyph is its width and its centre lines, which run from y = 0 at the top to y = 1 on the baseline.
@@ -31,11 +31,11 @@ _GLYPHS: dict[str, tuple[float, list[Points]]] = {
 
 
 def write(pen: Pen, text: str, height: float, narrowing: float = 1.0) -> None:
-    """Write `text` centred on the pen's origin. A `narrowing` below 1 condenses it but keeps its stroke width."""
+    """Write `text` centred on the pen's origin. A `narrowing` below 1 condenses the glyphs only."""
     pen = pen.at(scale=height / (1 + _STROKE_WIDTH))
-    x = -(sum(_GLYPHS[letter][0] + _LETTER_GAP for letter in text) - _LETTER_GAP) / 2
+    x = -(sum(_GLYPHS[letter][0] * narrowing + _LETTER_GAP for letter in text) - _LETTER_GAP) / 2
     for letter in text:
         width, centre_lines = _GLYPHS[letter]
         for line in centre_lines:
-            pen.stroke(_STROKE_WIDTH, (line + path((x, -0.5))) * (narrowing, 1))
-        x += width + _LETTER_GAP
+            pen.stroke(_STROKE_WIDTH, line * (narrowing, 1) + path((x, -0.5)))
+        x += width * narrowing + _LETTER_GAP

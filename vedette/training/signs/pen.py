@@ -13,9 +13,9 @@ Points = NDArray[np.float64]
 
 # Traffic colours as a camera sees them in daylight, which is duller than their RAL swatches.
 WHITE: Colour = (240, 240, 240)
-BLACK: Colour = (24, 24, 26)
+BLACK: Colour = (18, 18, 20)
 GREY: Colour = (85, 85, 88)
-RED: Colour = (205, 42, 40)
+RED: Colour = (200, 36, 34)
 BLUE: Colour = (26, 72, 175)
 YELLOW: Colour = (240, 165, 30)
 GREEN: Colour = (20, 115, 75)

@@ -28,9 +28,9 @@ def right_turn_arrow(pen: Pen, make: Make) -> None:
 
 def roundabout_arrows(pen: Pen, make: Make) -> None:
     for turn_deg in (0, 120, 240):
-        third = pen.at(turn_deg=turn_deg)
-        third.stroke(0.15, arc(0, 0, 0.6, 318, 246))
-        arrowhead(third.at(-0.43, -0.47, scale=0.62, turn_deg=-112), make)
+        third = pen.at(turn_deg=turn_deg + make.mounting_deg)
+        third.stroke(0.115, arc(0, 0, 0.63, 265, 178))
+        arrowhead(third.at(-0.61, 0.19, scale=0.55, turn_deg=178), make)
 
 
 def two_way_arrows(pen: Pen, make: Make) -> None:
@@ -60,9 +60,9 @@ def exclamation_mark(pen: Pen) -> None:
 
 
 def priority_junction(pen: Pen) -> None:
-    half_width = 0.125 * pen.boldness**0.5
+    half_width = 0.14 * pen.boldness**0.5
     pen.fill((0, -0.43), (half_width, -0.24), (half_width, 0.35), (0, 0.27), (-half_width, 0.35), (-half_width, -0.24))
-    pen.stroke(0.11, (-0.27, 0.01), (0.27, 0.01))
+    pen.stroke(0.11, (-0.28, 0.01), (0.28, 0.01))
 
 
 def saltire(pen: Pen) -> None:

@@ -13,6 +13,7 @@ class Make:
     border: float = 1.0
     symbol_scale: float = 1.0
     narrowing: float = 1.0
+    mounting_deg: float = 0.0  # the roundabout has no obvious top, so it gets hung any way up
     before_1992: bool = False  # the older signs have heart-shaped arrowheads and rounder cars
 
 
