@@ -12,7 +12,7 @@ Every graph has one input, `frames`: uint8 NHWC with a dynamic batch. Its output
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,7 @@ class Int8Style(NamedTuple):
     unsigned: bool  # uint8 activations with a zero point; otherwise symmetric int8
     every_output: bool  # pairs after each Conv and Add too, not only before each Conv and on skip connections
     half: bool = False  # what is not INT8 runs in FP16
+    weight_limit: int = 127
 
 
 class Device(Protocol):
@@ -52,8 +53,7 @@ class Device(Protocol):
 class Backend(ABC):
     """One inference library on one device. The constructor raises BackendUnavailableError if it cannot run here."""
 
-    precisions: ClassVar[tuple[Precision, ...]]  # fastest first
-    int8_style: ClassVar[Int8Style | None] = None
+    int8_style: Int8Style | None = None
     device: Device
 
     def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:

@@ -1,11 +1,31 @@
-"""The device shared by the CPU backends: tensors are NumPy arrays, so nothing needs copying."""
+"""What the CPU backends share: facts about the processor, and a device whose tensors are NumPy arrays."""
 
+import os
+import platform
 from typing import Any
 
+import llvmlite.binding
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from vedette.kernels.cpu import ssim
+
+
+def thread_count() -> int:
+    """$VEDETTE_THREADS, or the cores that this process may use."""
+    return int(os.environ.get("VEDETTE_THREADS") or numba.config.NUMBA_DEFAULT_NUM_THREADS)
+
+
+def description() -> str:
+    return f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}"
+
+
+def int8_weight_limit() -> int:
+    """x86 without VNNI adds pairs of products in 16 bits, which full-range weights would saturate."""
+    features = llvmlite.binding.get_host_cpu_features()
+    saturates = "sse2" in features and not (features.get("avx512vnni") or features.get("avxvnni"))
+    return 63 if saturates else 127
 
 
 class CpuDevice:

@@ -1,0 +1,144 @@
+"""Labelled images from a folder of class folders or an .npz, and splits that keep groups whole."""
+
+import logging
+import re
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vedette import images
+from vedette.errors import InputError
+from vedette.images import FrameFormat, Pixels
+
+log = logging.getLogger(__name__)
+
+FormatChooser = Callable[[Sequence[tuple[int, ...]]], FrameFormat]
+"""Picks a format, given the HWC shapes of a sample of the images."""
+
+_TRACK_NAME = re.compile(r"(\d{5})_\d{5}")  # GTSRB's TRACK_FRAME
+_SHAPE_SAMPLE_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Dataset:
+    format: FrameFormat
+    frames: Pixels
+    labels: NDArray[np.int64]  # indices into `classes`
+    classes: list[str]
+    groups: NDArray[np.int64]  # frames of one physical object share a number
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def take(self, rows: NDArray[Any]) -> "Dataset":
+        return Dataset(self.format, self.frames[rows], self.labels[rows], self.classes, self.groups[rows])
+
+    def only(self, classes: Sequence[str]) -> "Dataset":
+        """The frames of the given classes, numbered in that order."""
+        numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])[self.labels]
+        rows = numbers >= 0
+        return Dataset(self.format, self.frames[rows], numbers[rows], list(classes), self.groups[rows])
+
+    def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
+        """(the rest, about `share` of each class). Groups stay whole, and every class keeps one in the rest."""
+        rng = np.random.default_rng(seed)
+        _, first_rows, group_of_row = np.unique(self.groups, return_index=True, return_inverse=True)
+        held = np.zeros(len(first_rows), bool)
+        owed = 0.0  # carried between classes, so that rounding does not add up
+        for label in range(len(self.classes)):
+            groups = rng.permutation(np.flatnonzero(self.labels[first_rows] == label))
+            owed += share * len(groups)
+            count = max(0, min(int(np.ceil(owed - 1e-9)), len(groups) - 1))
+            held[groups[:count]] = True
+            owed -= count
+        return self.take(~held[group_of_row]), self.take(held[group_of_row])
+
+
+def load(path: Path, frame_format: FrameFormat | FormatChooser) -> Dataset:
+    """Read DATA. A folder with images but no class folders, or an .npz with no labels, is a single class."""
+    choose = frame_format if callable(frame_format) else lambda shapes: frame_format
+    if path.is_dir():
+        return _load_folder(path, choose)
+    arrays = read_npz(path)
+    pixels = arrays["images"]
+    labels = arrays.get("labels", np.zeros(len(pixels), np.int64))
+    groups = arrays.get("groups", np.arange(len(pixels)))
+    for name, column in (("labels", labels), ("groups", groups)):
+        if column.shape != (len(pixels),):
+            raise InputError(
+                f"{path}: `{name}` has shape {column.shape}; expected one for each of {len(pixels)} images"
+            )
+    if "classes" not in arrays:
+        arrays["classes"], labels = np.unique(labels, return_inverse=True)
+    classes = arrays["classes"].astype(str).tolist()
+    if labels.dtype.kind not in "iu" or not 0 <= labels.min() <= labels.max() < len(classes):
+        raise InputError(f"{path}: `labels` must be integers from 0 to {len(classes) - 1}, indices into `classes`")
+    chosen = choose([images.to_uint8(pixels[0]).shape])
+    numbered_groups = np.unique(groups, return_inverse=True)[1]
+    return Dataset(chosen, chosen.fit_all(pixels), labels.astype(np.int64), classes, numbered_groups)
+
+
+def read_npz(path: Path) -> dict[str, NDArray[Any]]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist; expected a folder of images or an .npz")
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is neither a folder of images nor a whole .npz")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    if "images" not in arrays:
+        raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}; expected an array called `images`")
+    if arrays["images"].ndim not in (3, 4) or arrays["images"].size == 0:
+        raise InputError(f"{path}: `images` has shape {arrays['images'].shape}; expected N × height × width × channels")
+    return arrays
+
+
+def _class_folders(root: Path) -> list[Path]:
+    """Steps through wrappers such as GTSRB/Final_Training/Images."""
+    folders = sorted(path for path in root.iterdir() if path.is_dir() and not images.is_clutter(path.name))
+    if len(folders) == 1 and images.find(root) == images.find(folders[0]):
+        return _class_folders(folders[0])
+    return folders if len(folders) > 1 else [root]
+
+
+def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
+    folders = _class_folders(root)
+    files = [(label, path) for label, folder in enumerate(folders) for path in images.find(folder)]
+    if loose := set(images.find(root)) - {path for _, path in files}:
+        raise InputError(f"{min(loose)} lies beside the class folders; move it into one, or out of {root}")
+
+    sample = (_read_or_skip(path, quiet=True) for _, path in files[:: max(1, len(files) // _SHAPE_SAMPLE_SIZE)])
+    shapes = [image.shape for image in sample if image is not None]
+    if not shapes:
+        raise InputError(f"{root} holds no readable image; expected {', '.join(images.FORMATS)} files")
+    chosen = choose(shapes)
+
+    frames = np.empty((len(files), *chosen.shape), np.uint8)
+    labels: list[int] = []
+    groups = []
+    for label, path in files:
+        if (image := _read_or_skip(path)) is not None:
+            frames[len(labels)] = chosen.fit(image)
+            labels.append(label)
+            track = _TRACK_NAME.fullmatch(path.stem)
+            groups.append(str(path.with_name(track[1]) if track else path))
+    classes = [unicodedata.normalize("NFC", folder.name) for folder in folders]
+    return Dataset(chosen, frames[: len(labels)], np.array(labels), classes, np.unique(groups, return_inverse=True)[1])
+
+
+def _read_or_skip(path: Path, quiet: bool = False) -> Pixels | None:
+    try:
+        return images.read(path)
+    except InputError as error:
+        if not quiet:
+            log.warning("skipped %s", error)
+        return None

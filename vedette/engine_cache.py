@@ -1,0 +1,65 @@
+"""Compiled engines, kept on the device that built them.
+
+They stay out of the bundle: an engine is machine code for one device, and a bundle is only data.
+"""
+
+import hashlib
+import io
+import logging
+import zipfile
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from vedette.bundle import Bundle, Ranges
+from vedette.runtime.backends.base import Backend, Precision
+from vedette.storage import cache_folder, write_atomically
+
+log = logging.getLogger(__name__)
+
+
+def compiled_engines(
+    bundle: Bundle, backend: Backend, precision: Precision, ranges: dict[str, Ranges]
+) -> dict[str, bytes]:
+    """From the cache, or built now. The file's name covers all that an engine is tied to, so a stale one is never read."""
+    manifest = bundle.manifest
+    recipe = [manifest.graphs, _rewriter_checksum(), backend.identity(), backend.max_batch, precision]
+    recipe += [ranges, backend.int8_style] if precision == "int8" else []
+    path = cache_folder("engines") / f"{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:32]}.zip"
+    if engines := _read(path):
+        return engines
+    with FileLock(path.with_suffix(".lock")):  # a second builder waits, then finds the first one's engines
+        if engines := _read(path):
+            return engines
+        from vedette.export.derive import engine_graphs  # a warm start does without onnx
+
+        log.info("building %s engines with %s", precision, backend.identity())
+        graphs = engine_graphs(bundle, precision, backend.int8_style, ranges)
+        engines = {name: backend.compile(graph) for name, graph in graphs.items()}
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, engine in engines.items():
+                archive.writestr(name, engine)
+        write_atomically(path, content.getvalue())
+    return engines
+
+
+def _read(path: Path) -> dict[str, bytes] | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+    except FileNotFoundError:
+        return None
+    except zipfile.BadZipFile:  # which a wrong checksum raises too
+        log.warning("%s is damaged and will be built again", path)
+        path.unlink(missing_ok=True)
+        return None
+
+
+@cache
+def _rewriter_checksum() -> str:
+    """Stands for the derived graphs, which would take longer to derive than the engines take to load."""
+    sources = sorted((Path(__file__).parent / "export").glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

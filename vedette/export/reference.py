@@ -1,0 +1,50 @@
+"""Reference outputs: frames with their FP32 scores, against which every engine is checked on its own device."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+
+from vedette.errors import EngineError
+from vedette.images import Pixels
+from vedette.runtime.cascade import Cascade
+from vedette.runtime.outcome import Outcome
+
+MAX_CHANGED_SHARE = 0.02
+MAX_SCORE_DRIFT = 0.1
+
+
+class Agreement(NamedTuple):
+    frames: int
+    changed: int  # frames with another label, or accepted on one side only
+    drift: float  # the worst of the checks' mean absolute errors, in standard deviations of that check
+
+
+def pack(frames: Pixels, outcome: Outcome) -> bytes:
+    content = io.BytesIO()
+    np.savez_compressed(content, frames=frames, scores=outcome.scores, labels=outcome.labels)
+    return content.getvalue()
+
+
+def check(cascade: Cascade) -> Agreement:
+    """Raises EngineError if the engines stray from the bundle's reference."""
+    bundle = cascade.bundle
+    stored = bundle.reference()
+    expected = Outcome(len(stored["frames"]), bundle.manifest.checks, {})
+    expected.scores, expected.labels = stored["scores"], stored["labels"]
+    # Every frame gets every score: otherwise a broken tier could hide behind a sound one.
+    actual = cascade.run(stored["frames"], {})
+
+    thresholds = bundle.calibration.thresholds
+    frames = len(actual.labels)
+    changed = int((actual.under(thresholds).answers != expected.under(thresholds).answers).sum())
+    if changed > max(1, MAX_CHANGED_SHARE * frames):
+        raise EngineError(f"it changes {changed} of {frames} reference decisions; at most {MAX_CHANGED_SHARE:.0%} may")
+    spreads = np.maximum(expected.scores.std(axis=1), 0.05 * np.abs(expected.scores).mean(axis=1) + 1e-6)
+    drifts = np.abs(actual.scores - expected.scores).mean(axis=1) / spreads
+    for name, drift in zip(actual.checks, drifts, strict=True):
+        if not drift <= MAX_SCORE_DRIFT:
+            raise EngineError(
+                f"its {name} scores are {drift:.2f} standard deviations off; at most {MAX_SCORE_DRIFT} may"
+            )
+    return Agreement(frames, changed, float(drifts.max()))

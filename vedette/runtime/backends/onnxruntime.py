@@ -1,0 +1,37 @@
+"""ONNX Runtime on the CPU. Its FP32 results are also the reference that other engines are checked against."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
+
+import onnxruntime
+
+from vedette.errors import EngineError
+from vedette.runtime.backends import cpu
+from vedette.runtime.backends.base import Backend, Engine, Int8Style
+
+onnxruntime.disable_telemetry_events()
+
+
+def open_session(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cpu.thread_count()
+    options.log_severity_level = 3
+    # Each session has its own threads, and the tiers take turns: one that kept spinning would slow the next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no narrower base
+        raise EngineError(f"ONNX Runtime cannot load the graph: {error}") from error
+
+
+class OnnxRuntimeBackend(Backend):
+    int8_style = Int8Style(unsigned=True, every_output=True, weight_limit=cpu.int8_weight_limit())
+    device = cpu.CpuDevice()
+
+    def identity(self) -> str:
+        return f"ONNX Runtime {onnxruntime.__version__} on {cpu.description()}"
+
+    def load(self, compiled: bytes) -> Engine:
+        session = open_session(compiled)
+        return lambda frames: session.run(None, {"frames": frames})

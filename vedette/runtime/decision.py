@@ -1,0 +1,26 @@
+"""What Vedette says about one frame. As JSON, it is the reply on the wire and a line of `classify`'s output."""
+
+from typing import Any, Literal
+
+import msgspec
+
+Status = Literal["accepted", "rejected", "dropped", "error"]
+
+
+class Decision(msgspec.Struct, kw_only=True, gc=False):
+    stream: Any = None
+    id: Any = None
+    seq: int | None = None  # counts a server's frames, over all streams
+    status: Status
+    label: str | None = None  # only if accepted
+    confidence: float | None = None  # only if accepted
+    reason: str | None = None  # the check that refused the frame, or what was wrong with it
+    scores: dict[str, float] = {}  # of the tiers that it reached; higher is more familiar
+    members: int = 0
+    latency_ms: float | None = None
+    bundle: str | None = None
+    meta: Any = None
+
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Decision).decode
