@@ -1,9 +1,21 @@
 """Pairs of frames that are hard for SSIM, and the scores that scikit-image gives them."""
 
+import functools
+
 import numpy as np
+from hypothesis import strategies
 from skimage.metrics import structural_similarity
 
 TOLERANCE = 1e-5
+
+# The smallest frames, the usual ones, and those that just fill or just overflow a vector, a strip or a tile.
+EDGE_SHAPES = [
+    *((11, 11, 1), (11, 11, 3), (32, 32, 3), (64, 64, 1), (300, 11, 1), (11, 300, 3)),
+    *((12, 26, 1), (12, 27, 1), (33, 138, 1), (34, 139, 1), (22, 52, 3), (23, 53, 3)),
+]
+any_shape = strategies.tuples(
+    strategies.integers(11, 60), strategies.integers(11, 150), strategies.sampled_from([1, 3])
+)
 
 
 def reference_ssim(first, second):
@@ -41,3 +53,24 @@ def hard_pairs(frame_shape, seed=0):
     ]
     first, second = (np.clip(batch, 0, 255).astype(np.uint8) for batch in zip(*pairs, strict=True))
     return first, second
+
+
+@functools.cache
+def full_hd_case():
+    """Two batches of one 1080p frame, half black and half nearly white, and the reference score."""
+    first, second = np.random.default_rng(0).integers(253, 256, (2, 1, 1080, 1920, 3), dtype=np.uint8)
+    first[:, :, :960] = second[:, :, :960] = 0
+    return first, second, reference_ssim(first, second)
+
+
+def flat_case(frame_shape, levels):
+    """Every pair of flat frames with these levels, and their scores: with no variance, only luminance is left."""
+    a, b = (grid.ravel().astype(float) for grid in np.meshgrid(levels, levels))
+    first, second = (np.tile(level.astype(np.uint8)[:, None, None, None], frame_shape) for level in (a, b))
+    return first, second, (2 * a * b + 2.55**2) / (a * a + b * b + 2.55**2)
+
+
+def assert_close(scores, expected):
+    assert scores.dtype == np.float32
+    assert scores.shape == expected.shape
+    np.testing.assert_allclose(scores, expected, rtol=0, atol=TOLERANCE, equal_nan=False)
