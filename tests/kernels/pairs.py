@@ -70,6 +70,16 @@ def flat_case(frame_shape, levels):
     return first, second, (2 * a * b + 2.55**2) / (a * a + b * b + 2.55**2)
 
 
+def line_case(height):
+    """One bright line on a flat frame, in each row and column: the worst tap from which to measure a variance."""
+    rows, columns, _ = np.indices((height, 11, 1))
+    lines = np.array([rows == row for row in range(height)] + [columns == column for column in range(11)])
+    levels = [(0, 100), (3, 255), (60, 7), (130, 0)]
+    first = np.concatenate([np.where(lines, 255, ground) for ground, _ in levels]).astype(np.uint8)
+    second = np.concatenate([np.where(lines, 0, ground) for _, ground in levels]).astype(np.uint8)
+    return first, second, reference_ssim(first, second)
+
+
 def assert_close(scores, expected):
     assert scores.dtype == np.float32
     assert scores.shape == expected.shape

@@ -19,6 +19,7 @@ from tests.kernels.pairs import (
     flat_case,
     full_hd_case,
     hard_pairs,
+    line_case,
     reference_ssim,
 )
 from vedette.errors import InputError
@@ -46,6 +47,12 @@ def test_matches_scikit_image_at_1080p():
 @pytest.mark.parametrize(("shape", "levels"), [((11, 11, 1), range(256)), ((1080, 1920, 1), [97, 253])])
 def test_flat_frames_score_their_luminance_term(shape, levels):
     first, second, expected = flat_case(shape, levels)
+    assert_close(ssim(first, second), expected)
+
+
+@pytest.mark.parametrize("height", [11, 12, 16, 17])
+def test_a_thin_line_costs_no_accuracy(height):
+    first, second, expected = line_case(height)
     assert_close(ssim(first, second), expected)
 
 
@@ -136,6 +143,13 @@ def test_works_with_nowhere_to_write_a_cache(tmp_path):
     code = "import numpy; from vedette.kernels import cpu; x = numpy.ones((1, 11, 11, 1), 'uint8')\n"
     code += "print(cpu.ssim(x, x)[0], cpu._compiled().stats.cache_path)"
     assert run_python(code, tmp_path, HOME=str(blocker), XDG_CACHE_HOME=str(blocker)) == ["1.0", "None"]
+
+
+def test_matches_scikit_image_on_a_cpu_without_wide_vectors(tmp_path):
+    code = "from tests.kernels.pairs import *; from vedette.kernels import cpu; pair = hard_pairs((23, 53, 3))\n"
+    code += "assert_close(cpu.ssim(*pair), reference_ssim(*pair)); print(cpu.LANES)"
+    baseline_cpu = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert run_python(code, Path(__file__).parents[2], **baseline_cpu) == ["8"]
 
 
 def test_only_the_cpu_kernel_imports_numba():

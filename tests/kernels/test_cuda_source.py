@@ -12,6 +12,7 @@ from tests.kernels.pairs import (
     flat_case,
     full_hd_case,
     hard_pairs,
+    line_case,
     reference_ssim,
 )
 from vedette.kernels.geometry import SOURCE_FOLDER, gather_launches
@@ -54,6 +55,11 @@ def test_ssim_matches_scikit_image_at_1080p(gpu):
 @pytest.mark.parametrize(("shape", "levels"), [((11, 11, 1), range(0, 256, 5)), ((1080, 1920, 1), [97, 253])])
 def test_flat_frames_score_their_luminance_term(gpu, shape, levels):
     first, second, expected = flat_case(shape, levels)
+    assert_close(gpu.ssim(first, second), expected)
+
+
+def test_a_thin_line_costs_no_accuracy(gpu):
+    first, second, expected = line_case(11)
     assert_close(gpu.ssim(first, second), expected)
 
 

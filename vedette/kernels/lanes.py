@@ -1,4 +1,4 @@
-"""A vector of 16 float32 values for Numba, which LLVM maps onto AVX-512, AVX2 or NEON registers.
+"""A vector of float32 values for Numba, which LLVM maps onto AVX-512, AVX2 or NEON registers.
 
 Rows of small frames are too short for the auto-vectoriser: its overlap checks and scalar tails cost more than the work.
 Nothing here checks bounds.
@@ -10,15 +10,20 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 16
+# Numba keys its cache by these same features. Vectors much wider than the registers would spill.
+_CHOSEN_FEATURES = getattr(config, "CPU_FEATURES", None)
+_CPU_FEATURES = codegen.get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+LANES = 16 if "+avx512f" in _CPU_FEATURES.split(",") else 8
+CACHE_LINE_BYTES = 64
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _LANE_INDEX = ir.IntType(32)
-_CACHE_LINE_BYTES = 64
+
+_intrinsic: Any = intrinsic  # Numba's annotations would have callers pass the typing context
 
 
 class _Lanes(types.Type):
@@ -60,19 +65,19 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_LANE_INDEX, len(order))(order))
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic(prefer_literal=True)
 def stack_floats(typing_context: Any, count: Any) -> Any:
     """A pointer to `count` uninitialised floats, aligned to a cache line, that live until the caller returns."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = cgutils.alloca_once(builder, ir.FloatType(), size=count.literal_value)
-        pointer.align = _CACHE_LINE_BYTES
+        pointer.align = CACHE_LINE_BYTES
         return pointer
 
     return types.CPointer(types.float32)(count), emit
 
 
-@intrinsic
+@_intrinsic
 def splat(typing_context: Any, value: Any) -> Any:
     """The same value in every lane."""
 
@@ -82,7 +87,7 @@ def splat(typing_context: Any, value: Any) -> Any:
     return _lanes(types.float32), emit
 
 
-@intrinsic
+@_intrinsic
 def load(typing_context: Any, pointer: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(builder, arguments[0], arguments[1], _FLOATS), align=4)
@@ -90,7 +95,7 @@ def load(typing_context: Any, pointer: Any, index: Any) -> Any:
     return _lanes(pointer, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def load_pixels(typing_context: Any, pixels: Any, index: Any) -> Any:
     """Consecutive values of a flat uint8 array, as floats."""
 
@@ -101,7 +106,20 @@ def load_pixels(typing_context: Any, pixels: Any, index: Any) -> Any:
     return _lanes(pixels, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
+def prefetch(typing_context: Any, pixels: Any, index: Any) -> Any:
+    """Start bringing a line of a flat uint8 array into the cache. An index past the end is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.gep(context.make_array(pixels)(context, builder, arguments[0]).data, [arguments[1]])
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # for reading, into every cache level, as data
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, *(hint.type for hint in hints)])
+        builder.call(cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch"), [address, *hints])
+
+    return types.void(pixels, types.intp), emit
+
+
+@_intrinsic
 def store(typing_context: Any, pointer: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _address(builder, arguments[0], arguments[1], _FLOATS), align=4)
@@ -109,7 +127,7 @@ def store(typing_context: Any, pointer: Any, index: Any, vector: Any) -> Any:
     return types.void(pointer, types.intp, _lanes), emit
 
 
-@intrinsic
+@_intrinsic
 def keep_first(typing_context: Any, vector: Any, count: Any) -> Any:
     """The vector with zero in every lane from `count` on."""
 
@@ -121,7 +139,7 @@ def keep_first(typing_context: Any, vector: Any, count: Any) -> Any:
     return _lanes(_lanes, types.int32), emit
 
 
-@intrinsic
+@_intrinsic
 def add_lanes(typing_context: Any, vector: Any) -> Any:
     """The sum of the lanes, in a fixed order."""
 
