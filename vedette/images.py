@@ -59,12 +59,16 @@ class FrameFormat(msgspec.Struct, frozen=True):
         if isinstance(images, np.ndarray):
             if images.shape[1:] == self.shape and images.dtype == np.uint8 and color in (self.color, "rgb"):
                 return np.ascontiguousarray(images)
-            if images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4):
-                raise InputError(f"got an array of shape {images.shape}; expected a batch: pass one image as [image]")
+            check_batch(images)
         batch = np.empty((len(images), *self.shape), np.uint8)
         for row, image in enumerate(images):
             batch[row] = self.fit(np.asarray(image), color)
         return batch
+
+
+def check_batch(images: Any) -> None:
+    if isinstance(images, np.ndarray) and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)):
+        raise InputError(f"got an array of shape {images.shape}; expected a batch: pass one image as [image]")
 
 
 def to_uint8(image: NDArray[Any]) -> Pixels:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any
+from urllib.parse import quote
 
 import msgspec
 import numpy as np
@@ -15,8 +17,13 @@ from vedette.images import Color, FrameFormat, Pixels
 MAX_HEADER_BYTES = 64 * 1024
 MAX_HEADER_DEPTH = 32
 MAX_PAYLOAD_BYTES = 256 * 1024 * 1024
+MAX_TOPIC_NAME_CHARACTERS = 256
+
+Payload = bytes | memoryview
 
 _DTYPES = {name: np.dtype(name) for name in ("uint8", "uint16", "float16", "float32", "float64")}
+_UINT8 = _DTYPES["uint8"]
+_CONTAINERS = frozenset({dict, list})
 _Size = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -31,7 +38,7 @@ class Header(msgspec.Struct, omit_defaults=True, gc=False):
     msg: Any = None  # imagezmq's name for the stream
 
 
-class Echo(msgspec.Struct, gc=False):
+class _Echo(msgspec.Struct, gc=False):
     """The part of a header that goes back with the decision, even when the rest of it is wrong."""
 
     stream: Any = None
@@ -41,67 +48,115 @@ class Echo(msgspec.Struct, gc=False):
 
 
 _header_decoder = msgspec.json.Decoder(Header)
-_echo_decoder = msgspec.json.Decoder(Echo)
+_echo_decoder = msgspec.json.Decoder(_Echo)
 _encoder = msgspec.json.Encoder()
 
 
 def pack(image: NDArray[Any] | bytes, header: Header) -> tuple[bytes, bytes]:
     """Copies the pixels, so that the caller may reuse its buffer at once."""
-    if isinstance(image, np.ndarray):
-        header.shape, header.dtype = list(image.shape), image.dtype.name
-        image = image.astype(image.dtype.newbyteorder("<"), copy=False).tobytes()
-    return _encoder.encode(header), image
+    if not isinstance(image, np.ndarray):
+        return _encoder.encode(header), bytes(image)
+    header.shape = list(image.shape)
+    if image.dtype is _UINT8:  # NumPy takes microseconds to name a type
+        header.dtype = "uint8"
+    else:
+        header.dtype, image = image.dtype.name, image.astype(image.dtype.newbyteorder("<"), copy=False)
+    return _encoder.encode(header), image.tobytes()
 
 
-def unpack(parts: Sequence[bytes], frame_format: FrameFormat) -> tuple[Header, Pixels]:
-    """Raises InputError, saying what came and what was expected."""
-    if len(parts) != 2:
-        raise InputError(f"got {len(parts)} message parts; expected 2, a JSON header and a payload")
-    header: Header = _parse(_header_decoder, parts[0])
-    payload = parts[1]
+def check_sendable(header: bytes, payload: bytes) -> None:
+    """Refuses a message for which the server could not say which frame it was refusing."""
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise InputError(f"got a payload of {len(payload):,} bytes; expected at most {MAX_PAYLOAD_BYTES:,}")
-    image, color = (images.decode(payload), "rgb") if header.dtype is None else (_raw(header, payload), header.color)
-    if header.roi:
-        x, y, width, height = header.roi
-        if not (0 < width <= image.shape[1] - x and 0 < height <= image.shape[0] - y):
-            size = f"{image.shape[1]}×{image.shape[0]}"
-            raise InputError(f"got roi {list(header.roi)}; expected [x, y, width, height] within the {size} image")
-        image = image[y : y + height, x : x + width]
-    return header, frame_format.fit(image, color)  # type: ignore[arg-type]
+    _parse(_echo_decoder, header)
 
 
-def salvage(parts: Sequence[bytes]) -> Echo:
-    """What can be echoed of a message that `unpack` refused."""
+def parse(parts: Sequence[Any], count: int) -> tuple[Header, str | None]:
+    """A message's header, or as much as can be echoed of it; and what is wrong with the message, if anything."""
     try:
-        return _parse(_echo_decoder, parts[0]) if parts else Echo()
+        if count != 2:
+            raise InputError(f"got {count} message parts; expected 2, a JSON header and a payload")
+        header, problem = _parse(_header_decoder, parts[0]), None
+    except InputError as error:
+        header, problem = _salvage(parts), str(error)
+    if header.stream is None:
+        header.stream = header.msg
+    return header, problem
+
+
+def ready_shapes(frame_format: FrameFormat) -> dict[str, list[list[int]]]:
+    """For each `color`, the shapes of uint8 frames that need no conversion."""
+    shape = list(frame_format.shape)
+    if frame_format.color == "rgb":
+        return {"rgb": [shape], "bgr": [], "gray": []}
+    return {color: [shape, shape[:2]] for color in ("rgb", "bgr", "gray")}
+
+
+def is_ready(header: Header, shapes: dict[str, list[list[int]]]) -> bool:
+    return header.dtype == "uint8" and header.roi is None and header.shape in shapes[header.color]
+
+
+def to_pixels(header: Header, payload: Payload, frame_format: FrameFormat) -> Pixels:
+    """Raises InputError, saying what came and what was expected."""
+    image, color = (images.decode(payload), "rgb") if header.dtype is None else (_raw(header, payload), header.color)
+    return frame_format.fit(crop(image, header.roi), color)  # type: ignore[arg-type]
+
+
+def crop(image: NDArray[Any], roi: tuple[int, int, int, int] | None) -> NDArray[Any]:
+    if roi is None:
+        return image
+    x, y, width, height = roi
+    if not (0 <= x < x + width <= image.shape[1] and 0 <= y < y + height <= image.shape[0]):
+        size = f"{image.shape[1]}×{image.shape[0]}"
+        raise InputError(f"got roi {list(roi)}; expected [x, y, width, height] within the {size} image")
+    return image[y : y + height, x : x + width]
+
+
+def topic(status: str, stream: Any) -> bytes:
+    """STATUS/STREAM/. Subscriptions match prefixes, so the name is escaped and closed: cam1 is no prefix of cam10."""
+    name = stream if isinstance(stream, str) else "" if stream is None else _encoder.encode(stream).decode()
+    return _topic(status, name[:MAX_TOPIC_NAME_CHARACTERS])
+
+
+@lru_cache(maxsize=1024)
+def _topic(status: str, name: str) -> bytes:
+    return f"{status}/{quote(name, safe='')}/".encode()
+
+
+def _salvage(parts: Sequence[Any]) -> Header:
+    try:
+        echo = _parse(_echo_decoder, parts[0]) if parts else _Echo()
     except InputError:
-        return Echo()
+        echo = _Echo()
+    return Header(stream=echo.stream, id=echo.id, meta=echo.meta, msg=echo.msg)
 
 
-def _parse(decoder: msgspec.json.Decoder[Any], header: bytes) -> Any:
-    if len(header) > MAX_HEADER_BYTES:
-        raise InputError(f"got a header of {len(header):,} bytes; expected at most {MAX_HEADER_BYTES:,}")
+def _parse(decoder: msgspec.json.Decoder[Any], header: Any) -> Any:
+    size = len(header)
+    if size > MAX_HEADER_BYTES:
+        raise InputError(f"got a header of {size:,} bytes; expected at most {MAX_HEADER_BYTES:,}")
     try:
         parsed = decoder.decode(header)
     except RecursionError:
         parsed = None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"got a bad header; expected a JSON object describing the frame: {error}"[:300]) from None
-    if parsed is None or (header.count(b"[") + header.count(b"{") > MAX_HEADER_DEPTH and _too_deep(parsed)):
+    if parsed is None or _too_deep(parsed):
         raise InputError(f"got a deeply nested header; expected at most {MAX_HEADER_DEPTH} levels")
     return parsed
 
 
-def _too_deep(header: Header | Echo) -> bool:
+def _too_deep(header: Header | _Echo) -> bool:
     level = [header.stream, header.id, header.meta, header.msg]
-    for _ in range(MAX_HEADER_DEPTH - 1):
-        containers = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
-        level = [item for container in containers for item in container]
-    return any(isinstance(item, dict | list) for item in level)
+    for _ in range(MAX_HEADER_DEPTH):
+        if _CONTAINERS.isdisjoint(map(type, level)):
+            return False
+        containers = [item for item in level if type(item) in _CONTAINERS]
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    return True
 
 
-def _raw(header: Header, payload: bytes) -> NDArray[Any]:
+def _raw(header: Header, payload: Payload) -> NDArray[Any]:
     dtype = _DTYPES.get(header.dtype or "")
     if dtype is None:
         raise InputError(f"got dtype {str(header.dtype)[:40]!r}; expected one of {', '.join(_DTYPES)}")

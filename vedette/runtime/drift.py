@@ -1,0 +1,78 @@
+"""Notices when traffic stops looking like the frames that the bundle was calibrated on.
+
+Consecutive frames of a video are nearly one sample, so a test that counts frames would fire on any real stream. The
+window is cut into blocks instead, and a shift counts only by how far it exceeds the disagreement between the blocks.
+"""
+
+import logging
+import math
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vedette.bundle import Calibration
+from vedette.runtime.decision import Decision
+
+log = logging.getLogger(__name__)
+
+BLOCK_FRAMES = 256
+WINDOW_BLOCKS = 16
+THRESHOLD = 0.15
+"""In shares of the frames: at 0.15, the calibrated median has become the 35th or the 65th percentile."""
+
+_STANDARD_ERRORS = 4
+_SCORE_ROUNDING = 1e-5
+_DECILE_SHARES = np.arange(1, 10) / 10
+
+
+class Drift:
+    def __init__(self, calibration: Calibration) -> None:
+        self._deciles = {check: np.array(deciles) for check, deciles in calibration.deciles.items()}
+        self._expected_rejected_share = 1 - calibration.keep
+        self.shifts = dict.fromkeys([*self._deciles, "rejected"], 0.0)
+        self._windows: dict[str, deque[NDArray[np.float64]]] = {
+            signal: deque(maxlen=WINDOW_BLOCKS) for signal in self.shifts
+        }
+        self._accepted_scores: list[dict[str, float]] = []
+        self._rejected = self._judged = 0
+
+    @property
+    def firing(self) -> bool:
+        return max(self.shifts.values()) > THRESHOLD
+
+    def observe(self, decisions: list[Decision]) -> None:
+        for decision in decisions:
+            if decision.status == "accepted":
+                self._accepted_scores.append(decision.scores)
+                if len(self._accepted_scores) == BLOCK_FRAMES:
+                    self._close_accepted_block()
+            elif decision.status == "rejected":
+                self._rejected += 1
+            else:
+                continue
+            self._judged += 1
+            if self._judged == BLOCK_FRAMES:
+                self._add_block("rejected", np.array([self._rejected / BLOCK_FRAMES - self._expected_rejected_share]))
+                self._rejected = self._judged = 0
+
+    def _close_accepted_block(self) -> None:
+        for check, deciles in self._deciles.items():
+            ordered = np.sort([scores[check] for scores in self._accepted_scores])
+            # Confidence piles up at 1. A score that ties with a decile is evidence for neither side.
+            surely_below = np.searchsorted(ordered, deciles - _SCORE_ROUNDING) / BLOCK_FRAMES
+            possibly_below = np.searchsorted(ordered, deciles + _SCORE_ROUNDING) / BLOCK_FRAMES
+            self._add_block(check, np.concatenate([surely_below - _DECILE_SHARES, _DECILE_SHARES - possibly_below]))
+        self._accepted_scores.clear()
+
+    def _add_block(self, signal: str, excess_shares: NDArray[np.float64]) -> None:
+        window = self._windows[signal]
+        window.append(excess_shares)
+        if len(window) < WINDOW_BLOCKS:
+            return
+        blocks = np.array(window)
+        doubt = _STANDARD_ERRORS * blocks.std(axis=0, ddof=1) / math.sqrt(WINDOW_BLOCKS)
+        shift = max(0.0, float((blocks.mean(axis=0) - doubt).max()))
+        if shift > THRESHOLD >= self.shifts[signal]:
+            log.warning("drift: `%s` has left its calibrated distribution, by %.0f%% of frames", signal, 100 * shift)
+        self.shifts[signal] = shift

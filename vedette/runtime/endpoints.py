@@ -1,0 +1,110 @@
+"""URLs of the form TYPE+bind:ADDRESS and TYPE+connect:ADDRESS, and the sockets that they describe."""
+
+import ipaddress
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import zmq
+
+from vedette.errors import InputError, TransportError
+
+DEFAULT_INPUT = "router+bind:tcp://127.0.0.1:5555"
+DEFAULT_OUTPUT = "pub+bind:tcp://127.0.0.1:5556"
+DEFAULT_SERVER = "tcp://127.0.0.1:5555"
+DEFAULT_FEED = "tcp://127.0.0.1:5556"
+
+# For the hot paths: pyzmq's enums and multipart wrappers cost several times what the calls under them do.
+NOW = int(zmq.DONTWAIT)
+NOW_AND_MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
+READABLE = int(zmq.POLLIN)
+send_part = zmq.backend.Socket.send
+receive_part = zmq.backend.Socket.recv
+
+Options = Mapping[int, int | bytes]
+
+_URL = re.compile(r"(?:(?P<kind>[a-z]+)\+(?P<role>bind|connect):)?(?P<address>(?:tcp|ipc)://.+)")
+_HOST_AND_PORT = re.compile(r"(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.*-]+):(?P<port>[0-9]{1,5})")
+# A peer that loses power sends no goodbye. ZeroMQ's own heartbeats would also cut a peer that is being pushed back.
+_KEEPALIVE = {zmq.TCP_KEEPALIVE: 1, zmq.TCP_KEEPALIVE_IDLE: 10, zmq.TCP_KEEPALIVE_INTVL: 5, zmq.TCP_KEEPALIVE_CNT: 3}
+
+
+class Endpoint(NamedTuple):
+    kind: str
+    binds: bool
+    address: str
+
+    @classmethod
+    def parse(cls, url: str, kinds: Sequence[str], binds_by_default: bool) -> "Endpoint":
+        """A bare address stands for the first of `kinds`."""
+        match = _URL.fullmatch(url)
+        if not match or match["kind"] not in (None, *kinds):
+            raise InputError(
+                f"got URL {url!r}; expected TYPE+bind:ADDRESS or TYPE+connect:ADDRESS, "
+                f"with a TYPE of {', '.join(kinds)} and an ADDRESS of tcp://HOST:PORT or ipc://PATH"
+            )
+        binds = match["role"] == "bind" if match["role"] else binds_by_default
+        address = match["address"].replace("tcp://localhost:", "tcp://127.0.0.1:")  # ZeroMQ binds no host names
+        if address.startswith("tcp://"):
+            split_host_and_port(address.removeprefix("tcp://"))
+        return cls(match["kind"] or kinds[0], binds, address)
+
+    def __str__(self) -> str:
+        return f"{self.kind}+{'bind' if self.binds else 'connect'}:{self.address}"
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether another machine could connect to it."""
+        scheme, _, place = self.address.partition("://")
+        return self.binds and scheme == "tcp" and not is_loopback(split_host_and_port(place)[0])
+
+    def refuse_if_exposed(self) -> None:
+        if self.is_exposed:
+            raise InputError(
+                f"{self} would be open to other machines; pass --keys (see `vedette keys`), or --insecure to allow it"
+            )
+
+    def create(self, context: zmq.Context, options: Options) -> zmq.Socket:
+        created = context.socket(zmq.SocketType[self.kind.upper()])
+        for option, value in {zmq.LINGER: 0, zmq.IPV6: "[" in self.address, **_KEEPALIVE, **options}.items():
+            created.set(option, value)
+        return created
+
+    def attach(self, created: zmq.Socket) -> zmq.Socket:
+        try:
+            if self.binds and self.address.startswith("ipc://"):
+                _refuse_if_taken(Path(self.address.removeprefix("ipc://")))
+            (created.bind if self.binds else created.connect)(self.address)
+        except (zmq.ZMQError, OSError) as error:
+            created.close()
+            raise TransportError(f"cannot open {self}: {error}") from error
+        return created
+
+    def open(self, context: zmq.Context, options: Options) -> zmq.Socket:
+        return self.attach(self.create(context, options))
+
+
+def split_host_and_port(text: str) -> tuple[str, int]:
+    match = _HOST_AND_PORT.fullmatch(text)
+    if not match or not 0 < int(match["port"]) < 65536:
+        raise InputError(f"got address {text!r}; expected HOST:PORT, with a port from 1 to 65535")
+    return match["host"].strip("[]"), int(match["port"])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host in ("localhost", "lo")
+
+
+def _refuse_if_taken(path: Path) -> None:
+    """ZeroMQ would silently delete whatever is there, be it a user's file or a running server's socket."""
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(str(path)) == 0:
+                raise OSError("Address already in use")
+    elif path.exists():
+        raise OSError(f"{path} exists and is not a socket")

@@ -1,0 +1,46 @@
+"""One image on its way to a decision, with what is to be echoed."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from vedette import images
+from vedette.errors import InputError
+from vedette.images import Color, FrameFormat, Pixels
+from vedette.runtime import wire
+from vedette.runtime.decision import Decision
+
+
+class Frame(msgspec.Struct):
+    image: Any  # an array, the bytes of an image file, or the InputError that reading it gave
+    color: Color = "rgb"
+    stream: Any = None
+    meta: Any = None
+    roi: tuple[int, int, int, int] | None = None  # x, y, width, height
+
+    def pack(self, number: int) -> tuple[bytes, bytes]:
+        header = wire.Header(color=self.color, roi=self.roi, stream=self.stream, id=number, meta=self.meta)
+        try:
+            message = wire.pack(self._image(), header)
+        except (TypeError, UnicodeError, RecursionError) as error:
+            raise InputError(f"got a stream, meta or roi that is not JSON: {error}") from error
+        wire.check_sendable(*message)
+        return message
+
+    def fit(self, frame_format: FrameFormat) -> Pixels:
+        """What a server would make of it."""
+        image = self._image()
+        pixels, color = (images.decode(image), "rgb") if isinstance(image, bytes) else (image, self.color)
+        return frame_format.fit(wire.crop(pixels, self.roi), color)  # type: ignore[arg-type]
+
+    def refusal(self, number: int, error: InputError) -> Decision:
+        return Decision(stream=self.stream, id=number, status="error", reason=str(error), meta=self.meta)
+
+    def _image(self) -> Any:
+        image = self.image
+        if isinstance(image, np.ndarray | bytes):
+            return image
+        if isinstance(image, InputError):
+            raise image
+        return bytes(image) if isinstance(image, bytearray | memoryview) else np.asarray(image)

@@ -1,0 +1,44 @@
+"""Logging for a process that runs for months: no message can flood it, and each record can be a line of JSON."""
+
+import json
+import logging
+from datetime import datetime, timezone
+
+INTERVAL_S = 60.0
+BURST = 5
+
+
+class RateLimit(logging.Filter):
+    """Each logging call passes `BURST` times in an interval. The next one to pass says how many were held back."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._windows: dict[tuple[str, int], tuple[float, int]] = {}  # by place in the code: its start, and its count
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:  # starts, reloads and stops, which no peer can cause
+            return True
+        place = record.pathname, record.lineno
+        started_s, count = self._windows.get(place, (record.created, 0))
+        if not 0 <= record.created - started_s < INTERVAL_S:
+            if count > BURST:
+                record.msg = f"{record.msg} (and {count - BURST} more like it)"
+            started_s, count = record.created, 0
+        self._windows[place] = started_s, count + 1
+        return count < BURST
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
+        return json.dumps({"time": moment, "level": record.levelname.lower(), "message": record.getMessage()})
+
+
+def configure(as_json: bool) -> None:
+    """Applies to the handlers that are already set up."""
+    for logger in (logging.getLogger(), logging.getLogger("vedette")):
+        if as_json and logger.handlers:
+            logger.handlers = [logging.StreamHandler()]
+            logger.handlers[0].setFormatter(JsonLines())
+        for handler in logger.handlers:
+            handler.addFilter(RateLimit())
