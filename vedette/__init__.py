@@ -1,1 +1,23 @@
-"""Vedette."""
+"""Vedette classifies a stream of images, and says "unknown" when it should."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vedette.errors import VedetteError
+
+if TYPE_CHECKING:
+    from vedette.build import load
+    from vedette.kernels.cpu import ssim
+    from vedette.runtime.client import Client
+    from vedette.runtime.decision import Decision
+
+__all__ = ["Client", "Decision", "VedetteError", "load", "ssim"]
+
+# Imported on first use, so that a camera's client does not load an inference library.
+_HOMES = {"Client": "runtime.client", "Decision": "runtime.decision", "load": "build", "ssim": "kernels.cpu"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vedette' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"vedette.{_HOMES[name]}"), name)

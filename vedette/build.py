@@ -25,11 +25,15 @@ def load(
     backend: str | None = None,
     precision: Precision | None = None,
     max_batch: int | None = None,
+    early_exit: bool = True,
 ) -> Cascade:
     """Open a bundle on the fastest backend and precision that pass its reference check, building engines if needed."""
     opened = Bundle.open(Path(bundle))
     opened.verify()
-    return first_that_passes(opened, opened.ranges(), reference.check, backend, precision, max_batch)
+    cascade = first_that_passes(opened, opened.ranges(), reference.check, backend, precision, max_batch)
+    if not early_exit:
+        cascade.early_exit = None
+    return cascade
 
 
 def first_that_passes(

@@ -25,7 +25,8 @@ SSIM_CONVENTION = "Wang 2004: 11x11 Gaussian, sigma 1.5, population variance, fu
 
 _STORED_NAME = r"[a-z0-9-]+\.[0-9a-f]{8}\.(onnx|json|npz)"
 
-Check = Literal["ssim", "gate", "magnitude", "confidence"]
+Check = Literal["ssim", "rmse", "gate", "magnitude", "confidence", "familiarity"]
+ENSEMBLE_CHECKS: tuple[Check, ...] = "magnitude", "confidence", "familiarity"
 Ranges = dict[str, tuple[float, float]]
 """The lowest and highest value of each quantised tensor in one graph."""
 
@@ -35,31 +36,48 @@ class StoredFile(msgspec.Struct, frozen=True):
     sha256: str
 
 
+class ExitRule(msgspec.Struct, frozen=True):
+    """See vedette.runtime.early_exit. The lists have a row for each number of members run, from 1 to all but one."""
+
+    budget: float  # the share of decisions that it was allowed to change
+    accept_sigmas: float
+    reject_sigmas: float
+    spreads: list[tuple[float, float, float]]  # of the magnitude, the margin and the familiarity
+    unsettled: list[float]  # the share of known frames that could not leave
+
+
 class Calibration(msgspec.Struct, frozen=True):
     keep: float
+    keep_interval: tuple[float, float]  # 95%, for the share of new known frames that these thresholds keep
     thresholds: dict[Check, float]  # a frame is rejected by the first check that it scores below
+    deciles: dict[Check, list[float]]  # of the scores of the frames that were accepted
     frames: int  # the known frames that the thresholds were set on
     backend: str
     precision: str
+    exit_rule: ExitRule | None
     ranges: StoredFile  # JSON: the name of each graph's file, to its Ranges
     reference: StoredFile  # .npz: frames, with their FP32 scores and labels
+    scores: StoredFile  # .npz: the known frames' scores, from which thresholds for any other share follow
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     frame: FrameFormat
     classes: Annotated[list[str], msgspec.Meta(min_length=2)]
-    ssim_convention: str = SSIM_CONVENTION
     autoencoder: StoredFile | None = None
+    reconstruction_error: Literal["ssim", "rmse"] = "ssim"
+    ssim_convention: str = SSIM_CONVENTION
     gate: StoredFile | None = None
-    members: Annotated[list[StoredFile], msgspec.Meta(min_length=1)]
+    members: Annotated[list[StoredFile], msgspec.Meta(min_length=1)]  # in the order that they run
+    objectosphere: bool = False  # whether the members were trained to give unknowns a small magnitude
+    fusion: StoredFile | None = None  # .npz: the Weighted Model Calibration network; without it, logits are averaged
     calibration: Calibration | None = None
 
     @property
     def checks(self) -> list[Check]:
-        """In the order that they are applied."""
-        guards: dict[Check, StoredFile | None] = {"ssim": self.autoencoder, "gate": self.gate}
-        return [*(check for check, graph in guards.items() if graph), "magnitude", "confidence"]
+        """Every score, in the order that they are checked."""
+        guards: dict[Check, StoredFile | None] = {self.reconstruction_error: self.autoencoder, "gate": self.gate}
+        return [*(check for check, graph in guards.items() if graph), *ENSEMBLE_CHECKS]
 
     @property
     def graphs(self) -> list[StoredFile]:
@@ -67,7 +85,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def files(self) -> list[StoredFile]:
-        return self.graphs + ([self.calibration.ranges, self.calibration.reference] if self.calibration else [])
+        found = self.calibration
+        others = [self.fusion, *([found.ranges, found.reference, found.scores] if found else [])]
+        return self.graphs + [stored for stored in others if stored]
 
 
 class _Versioned(msgspec.Struct):
@@ -127,8 +147,8 @@ class Bundle:
     def ranges(self) -> dict[str, Ranges]:
         return msgspec.json.decode(self.read(self.calibration.ranges), type=dict[str, Ranges])
 
-    def reference(self) -> dict[str, NDArray[Any]]:
-        with np.load(io.BytesIO(self.read(self.calibration.reference)), allow_pickle=False) as archive:
+    def arrays(self, stored: StoredFile) -> dict[str, NDArray[Any]]:
+        with np.load(io.BytesIO(self.read(stored)), allow_pickle=False) as archive:
             return dict(archive)
 
     def save(self) -> None:
@@ -145,3 +165,9 @@ def store(folder: Path, stem: str, suffix: str, content: bytes) -> StoredFile:
     stored = StoredFile(f"{stem}.{checksum[:8]}.{suffix}", checksum)
     write_atomically(folder / stored.name, content)
     return stored
+
+
+def store_arrays(folder: Path, stem: str, **arrays: Any) -> StoredFile:
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    return store(folder, stem, "npz", content.getvalue())

@@ -40,6 +40,13 @@ class Dataset:
     def take(self, rows: NDArray[Any]) -> "Dataset":
         return Dataset(self.format, self.frames[rows], self.labels[rows], self.classes, self.groups[rows])
 
+    def joined(self, other: "Dataset") -> "Dataset":
+        """With the frames of another set of the same classes."""
+        frames, labels = np.concatenate([self.frames, other.frames]), np.r_[self.labels, other.labels]
+        return Dataset(
+            self.format, frames, labels, self.classes, np.r_[self.groups, other.groups + self.groups.max() + 1]
+        )
+
     def only(self, classes: Sequence[str]) -> "Dataset":
         """The frames of the given classes, numbered in that order."""
         numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])[self.labels]

@@ -25,7 +25,9 @@ def compiled_engines(
 ) -> dict[str, bytes]:
     """From the cache, or built now. The file's name covers all that an engine is tied to, so a stale one is never read."""
     manifest = bundle.manifest
-    recipe = [manifest.graphs, _rewriter_checksum(), backend.identity(), backend.max_batch, precision]
+    staged = bool(manifest.calibration and manifest.calibration.exit_rule)
+    recipe = [manifest.graphs, manifest.checks, staged, _rewriter_checksum(), backend.identity(), backend.max_batch]
+    recipe += [precision]
     recipe += [ranges, backend.int8_style] if precision == "int8" else []
     path = cache_folder("engines") / f"{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:32]}.zip"
     if engines := _read(path):
@@ -33,10 +35,11 @@ def compiled_engines(
     with FileLock(path.with_suffix(".lock")):  # a second builder waits, then finds the first one's engines
         if engines := _read(path):
             return engines
-        from vedette.export.derive import engine_graphs  # a warm start does without onnx
+        from vedette.export import derive, stages  # a warm start does without onnx
 
         log.info("building %s engines with %s", precision, backend.identity())
-        graphs = engine_graphs(bundle, precision, backend.int8_style, ranges)
+        derivation = derive.Derivation(bundle, precision, backend.int8_style, ranges)
+        graphs = derivation.engine_graphs(stages.plan(derivation, backend))
         engines = {name: backend.compile(graph) for name, graph in graphs.items()}
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:

@@ -46,11 +46,10 @@ class GateGraph(_FromFrames):
 
 
 class MemberGraph(_FromFrames):
-    output_names = "logits", "magnitude"
+    output_names = "logits", "magnitude", "closeness"
 
     def outputs(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        features = self.network.embed(pixels)
-        return self.network.head(features), features.norm(dim=1)
+        return self.network(pixels)
 
 
 def to_onnx(module: _FromFrames, frames: Pixels) -> bytes:

@@ -1,4 +1,4 @@
-"""Several members as one graph, which returns `logits` [N, members, classes] and `magnitudes` [N, members]."""
+"""Several members as one graph, whose outputs have an axis for the member."""
 
 import hashlib
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def fuse(members: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
             renamed.update(zip(node.output, first_seen[work], strict=True))
         branch_outputs.append([renamed[output.name] for output in member.graph.output])
 
-    for name, branches in zip(("logits", "magnitudes"), zip(*branch_outputs, strict=True), strict=True):
+    for name, branches in zip(("logits", "magnitudes", "closeness"), zip(*branch_outputs, strict=True), strict=True):
         columns = [f"{name}/{index}" for index in range(len(members))]
         for branch, column in zip(branches, columns, strict=True):
             nodes.append(helper.make_node("Unsqueeze", [branch, "member_axis"], [column]))
@@ -45,5 +45,6 @@ def fuse(members: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
     outputs = [
         graphs.batch_value("logits", TensorProto.FLOAT, len(members), classes),
         graphs.batch_value("magnitudes", TensorProto.FLOAT, len(members)),
+        graphs.batch_value("closeness", TensorProto.FLOAT, len(members)),
     ]
     return graphs.assemble(nodes, values, members[0].graph.input, outputs)

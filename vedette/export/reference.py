@@ -1,12 +1,12 @@
 """Reference outputs: frames with their FP32 scores, against which every engine is checked on its own device."""
 
-import io
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from vedette.bundle import Check
 from vedette.errors import EngineError
-from vedette.images import Pixels
 from vedette.runtime.cascade import Cascade
 from vedette.runtime.outcome import Outcome
 
@@ -20,24 +20,20 @@ class Agreement(NamedTuple):
     drift: float  # the worst of the checks' mean absolute errors, in standard deviations of that check
 
 
-def pack(frames: Pixels, outcome: Outcome) -> bytes:
-    content = io.BytesIO()
-    np.savez_compressed(content, frames=frames, scores=outcome.scores, labels=outcome.labels)
-    return content.getvalue()
-
-
 def check(cascade: Cascade) -> Agreement:
     """Raises EngineError if the engines stray from the bundle's reference."""
     bundle = cascade.bundle
-    stored = bundle.reference()
+    stored = bundle.arrays(bundle.calibration.reference)
     expected = Outcome(len(stored["frames"]), bundle.manifest.checks, {})
     expected.scores, expected.labels = stored["scores"], stored["labels"]
     # Every frame gets every score: otherwise a broken tier could hide behind a sound one.
-    actual = cascade.run(stored["frames"], {})
+    return compare(cascade.run(stored["frames"], {}), expected, bundle.calibration.thresholds)
 
-    thresholds = bundle.calibration.thresholds
+
+def compare(actual: Outcome, expected: Outcome, thresholds: Mapping[Check, float]) -> Agreement:
     frames = len(actual.labels)
-    changed = int((actual.under(thresholds).answers != expected.under(thresholds).answers).sum())
+    differs = actual.under(thresholds).answers != expected.under(thresholds).answers
+    changed = int(differs.sum()) if thresholds else 0  # with nothing rejected, unknowns get arbitrary labels
     if changed > max(1, MAX_CHANGED_SHARE * frames):
         raise EngineError(f"it changes {changed} of {frames} reference decisions; at most {MAX_CHANGED_SHARE:.0%} may")
     spreads = np.maximum(expected.scores.std(axis=1), 0.05 * np.abs(expected.scores).mean(axis=1) + 1e-6)

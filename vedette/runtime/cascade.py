@@ -1,28 +1,37 @@
 """The cascade: autoencoder and SSIM, then the gate, then the ensemble. Only one tier's survivors reach the next."""
 
+import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from vedette.bundle import Bundle, Check
 from vedette.images import Color, Pixels
-from vedette.runtime import fusion
 from vedette.runtime.backends.base import Backend, Engine, Precision, Tensor
 from vedette.runtime.decision import Decision
+from vedette.runtime.early_exit import EarlyExit
+from vedette.runtime.fusion import Fusion, Votes, stack_votes
 from vedette.runtime.outcome import Outcome
 
 
-@dataclass
 class Cascade:
     """A bundle, loaded onto a device. Use it from the thread that loaded it."""
 
-    bundle: Bundle
-    backend: Backend
-    backend_name: str
-    precision: Precision
-    engines: Mapping[str, Engine]
+    def __init__(
+        self, bundle: Bundle, backend: Backend, backend_name: str, precision: Precision, engines: Mapping[str, Engine]
+    ) -> None:
+        self.bundle = bundle
+        self.backend = backend
+        self.backend_name = backend_name
+        self.precision = precision
+        self.engines = engines
+        self.stages = [engine for name, engine in engines.items() if name.startswith("members-")]
+        self.fusion = Fusion(bundle)
+        self.early_exit = EarlyExit.of(bundle)
+        self.seconds_by_tier: dict[str, float] = Counter()  # type: ignore[assignment]
+        self._checks = bundle.manifest.checks
 
     def classify(self, frames: Any, color: Color = "rgb") -> list[Decision]:
         """One decision for each frame of an NHWC array, or of a list of images of any sizes."""
@@ -32,33 +41,55 @@ class Cascade:
         """As `classify`, for frames that are already in the bundle's format."""
         return self.run(frames, self.bundle.calibration.thresholds).decisions(self.bundle)
 
-    def run(self, frames: Pixels, thresholds: Mapping[Check, float]) -> Outcome:
-        """With no thresholds, every frame gets every score."""
-        outcome = Outcome(len(frames), self.bundle.manifest.checks, thresholds)
+    def run(self, frames: Pixels, thresholds: Mapping[Check, float], votes: list[Votes] | None = None) -> Outcome:
+        """With no thresholds, every frame gets every score from every member. `votes` then collects the members'."""
+        outcome = Outcome(len(frames), self._checks, thresholds)
         for start, uploaded in self._uploads(frames):
-            self._run_batch(uploaded, start, min(self.backend.max_batch, len(frames) - start), outcome)
+            last_votes = self._run_batch(uploaded, start, min(self.backend.max_batch, len(frames) - start), outcome)
+            if votes is not None and last_votes is not None:
+                votes.append(last_votes)
         return outcome
 
-    def _run_batch(self, uploaded: Tensor, start: int, count: int, outcome: Outcome) -> None:
+    def _run_batch(self, uploaded: Tensor, start: int, count: int, outcome: Outcome) -> Votes | None:
         device, engines = self.backend.device, self.engines
         rows = np.arange(start, start + count)
+        lap_s = time.perf_counter()
 
         def survivors() -> Tensor:
             return uploaded if len(rows) == count else device.gather(uploaded, rows - start)
 
         if "autoencoder" in engines:
-            target, reconstruction = engines["autoencoder"](uploaded)
-            rows = outcome.check(rows, {"ssim": device.download(device.ssim(target, reconstruction))})
+            error, outputs = self.bundle.manifest.reconstruction_error, engines["autoencoder"](uploaded)
+            rows = outcome.check(
+                rows, {error: device.download(device.ssim(*outputs) if error == "ssim" else outputs[0])}
+            )
+            lap_s = self._charge("autoencoder", lap_s)
 
         if "gate" in engines and len(rows):
             (probability,) = engines["gate"](survivors())
             rows = outcome.check(rows, {"gate": device.download(probability)})
+            lap_s = self._charge("gate", lap_s)
 
-        if len(rows):
-            logits, magnitudes = map(device.download, engines["ensemble"](survivors()))
-            outcome.labels[rows], scores = fusion.fuse(logits, magnitudes)
-            outcome.members[rows] = magnitudes.shape[1]
-            outcome.check(rows, scores)
+        votes = None
+        early_exit = self.early_exit if outcome.thresholds else None
+        for stage in self.stages:
+            if not len(rows):
+                break
+            votes = stack_votes(votes, *map(device.download, stage(survivors())))
+            if stage is self.stages[-1]:
+                outcome.conclude(rows, *self.fusion(votes), members=votes.shape[1])
+            elif early_exit:
+                labels, statistics = self.fusion(votes)
+                done = early_exit.settled(statistics, members=votes.shape[1])
+                outcome.conclude(rows[done], labels[done], statistics[done], members=votes.shape[1])
+                rows, votes = rows[~done], votes[~done]
+        self._charge("ensemble", lap_s)
+        return votes
+
+    def _charge(self, tier: str, since_s: float) -> float:
+        now_s = time.perf_counter()
+        self.seconds_by_tier[tier] += now_s - since_s
+        return now_s
 
     def _uploads(self, frames: Pixels) -> Iterator[tuple[int, Tensor]]:
         """Stays one batch ahead, so that a GPU copies the next while it scores this one."""

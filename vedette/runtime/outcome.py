@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from vedette.bundle import Bundle, Check
 from vedette.runtime.decision import Decision
+from vedette.runtime.fusion import Statistics, scores_of
 
 Rows = NDArray[np.intp]
 PASSED = -1
@@ -30,6 +31,12 @@ class Outcome:
             passes = (values >= self.thresholds.get(name, -math.inf)) & np.isfinite(values)
             self.failed_check[rows[~passes]] = index
         return rows[self.failed_check[rows] == PASSED]
+
+    def conclude(self, rows: Rows, labels: Rows, statistics: Statistics, members: int) -> None:
+        """Record the ensemble's word on these rows."""
+        self.labels[rows] = labels
+        self.members[rows] = members
+        self.check(rows, scores_of(statistics))
 
     def under(self, thresholds: Mapping[Check, float]) -> "Outcome":
         """What other thresholds would decide, given a run in which every frame got every score."""

@@ -6,8 +6,10 @@ never looks inside one, and never passes an empty batch or more than `max_batch`
 Every graph has one input, `frames`: uint8 NHWC with a dynamic batch. Its outputs, in order, are:
 
     autoencoder   `target`, `reconstruction`   uint8 NHWC, the pair whose SSIM is the score
+                  or `rmse`                    float32 [N], if the bundle's watchdog uses that error
     gate          `probability`                float32 [N]
-    ensemble      `logits`, `magnitudes`       float32 [N, members, classes] and [N, members]
+    members-A-B   `logits`                     float32 [N, members, classes], for members A up to B: one stage
+                  `magnitudes`, `closeness`    float32 [N, members]
 """
 
 from abc import ABC, abstractmethod

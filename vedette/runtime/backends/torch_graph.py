@@ -28,8 +28,10 @@ def _symmetric(pads: Sizes) -> Sizes:
 
 
 def _conv(x: Tensor, kernel: Tensor, bias: Tensor | None = None, *, strides: Sizes = (1, 1), **given: Any) -> Tensor:
-    padding = _symmetric(given.get("pads", (0, 0, 0, 0)))
-    return functional.conv2d(x, kernel, bias, strides, padding, given.get("dilations", 1), given.get("group", 1))
+    top, left, bottom, right = given.get("pads", (0, 0, 0, 0))
+    if (top, left) != (bottom, right):
+        x, top, left = functional.pad(x, (left, right, top, bottom)), 0, 0
+    return functional.conv2d(x, kernel, bias, strides, (top, left), given.get("dilations", 1), given.get("group", 1))
 
 
 def _max_pool(x: Tensor, *, kernel_shape: Sizes, strides: Sizes = (1, 1), **given: Any) -> Tensor:
@@ -75,6 +77,7 @@ def _concat(*parts: Any, axis: int) -> Any:
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
+    "ArgMax": lambda x, axis=0, keepdims=1, **_: x.argmax(axis, bool(keepdims)),
     "Cast": lambda x, to, **_: x.to(_TYPES[to]),
     "Clip": lambda x, lowest=None, highest=None: x.clamp(lowest, highest),
     "Concat": _concat,
@@ -83,18 +86,20 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Div": operator.truediv,
     "Erf": torch.erf,
     "Flatten": lambda x, axis=1: x.flatten(axis).flatten(0, axis - 1),
-    "Gather": lambda x, index, axis=0: x.select(axis, index),
+    "Gather": lambda x, index, axis=0: x.select(axis, index) if isinstance(index, int) else x.index_select(axis, index),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp(0, 1),
     "HardSwish": functional.hardswish,
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
+    "Log": torch.log,
     "MatMul": operator.matmul,
     "MaxPool": _max_pool,
     "Mul": operator.mul,
     "Neg": operator.neg,
     "ReduceL2": lambda x, axes, keepdims=1, **_: torch.linalg.vector_norm(x, dim=axes, keepdim=bool(keepdims)),
+    "ReduceLogSumExp": lambda x, axes, keepdims=1, **_: x.logsumexp(axes, bool(keepdims)),
     "ReduceMax": lambda x, axes, keepdims=1, **_: x.amax(axes, bool(keepdims)),
     "ReduceMean": lambda x, axes, keepdims=1, **_: x.mean(axes, bool(keepdims)),
     "ReduceSum": lambda x, axes, keepdims=1, **_: x.sum(axes, bool(keepdims)),

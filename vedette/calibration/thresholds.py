@@ -1,0 +1,94 @@
+"""Thresholds for all checks together, so that the whole cascade keeps a stated share of known frames.
+
+The rule is split conformal, in the form of Tukey's statistically equivalent blocks (1947). Each check in turn cuts
+away its lowest-scoring calibration frames among those that the earlier checks left. After r cuts in n frames, the
+share of new frames that pass every check follows Beta(n + 1 − r, r), whatever the scores' distribution and however
+they depend on each other. So r = ⌊(1 − keep)(n + 1)⌋ keeps at least `keep` on average.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vedette.bundle import Check
+from vedette.errors import InputError
+
+Scores = Mapping[Check, NDArray[np.float64]]
+Shares = Mapping[Check, float]
+"""The checks to use, in the cascade's order, and each one's relative part of the cuts."""
+
+
+def frames_needed(keep: float, least_cuts: int) -> int:
+    return math.ceil(least_cuts / (1 - keep) - 1e-6) - 1
+
+
+def cuts_allowed(frames: int, keep: float, least_cuts: int) -> int:
+    if not 0 < keep < 1:
+        raise InputError(f"got a share to keep of {keep}; expected one between 0 and 1, such as 0.99")
+    cuts = math.floor((1 - keep) * (frames + 1) + 1e-6)
+    if cuts < least_cuts:
+        best = highest_keep(frames, least_cuts)
+        raise InputError(
+            f"keeping {keep * 100:g}% of known frames needs at least {frames_needed(keep, least_cuts):,} calibration"
+            f" frames, and there are {frames:,}; add frames" + (f" or use --keep {best:g}" if best > 0 else "")
+        )
+    return cuts
+
+
+def highest_keep(frames: int, least_cuts: int) -> float:
+    return math.floor(1000 * (1 - least_cuts / (frames + 1))) / 1000
+
+
+def by_cuts(scores: Scores, shares: Shares, cuts: int) -> dict[Check, float]:
+    """Every check gets one cut, and the rest are dealt by share. More cuts never lower a threshold."""
+    weights = np.array(list(shares.values()))
+    turns = np.arange(1, cuts + 1) / weights[:, None]  # D'Hondt: a check's k-th further cut comes at k / share
+    further = np.bincount(
+        np.argsort(turns, axis=None, kind="stable")[: cuts - len(weights)] // cuts, minlength=len(weights)
+    )
+    remaining = np.arange(len(next(iter(scores.values()))))
+    thresholds = {}
+    for check, count in zip(shares, further + 1, strict=True):
+        remaining = remaining[np.argsort(scores[check][remaining], kind="stable")]
+        thresholds[check] = float(scores[check][remaining[count - 1]])
+        remaining = remaining[count:]
+    return thresholds
+
+
+def passes(scores: Scores, thresholds: Mapping[Check, float]) -> NDArray[np.bool_]:
+    return np.all([scores[check] >= threshold for check, threshold in thresholds.items()], axis=0)
+
+
+def sweep(calibration: Scores, shares: Shares) -> list[dict[Check, float]]:
+    """The thresholds that `keep` can give, from the most lenient to the strictest."""
+    frames = len(next(iter(calibration.values())))
+    spaced = np.r_[np.geomspace(len(shares), frames, 300), np.linspace(len(shares), frames, 200)]
+    return [by_cuts(calibration, shares, cuts) for cuts in np.unique(spaced.round().astype(int)).tolist()]
+
+
+def best_youden_cuts(known: Scores, unknown: Scores, shares: Shares) -> int:
+    """The cuts with the largest TPR − FPR, where a positive is an unknown frame that is rejected."""
+    frames = len(next(iter(known.values())))
+    candidates = np.unique(np.linspace(len(shares), frames, 1000).astype(int)).tolist()
+    trials = (by_cuts(known, shares, cuts) for cuts in candidates)
+    return candidates[int(np.argmax([passes(known, each).mean() - passes(unknown, each).mean() for each in trials]))]
+
+
+def keep_interval(kept: NDArray[np.bool_], groups: NDArray[np.int64], cuts: int) -> tuple[float, float]:
+    """95% of Beta(n + 1 − r, r). Where frames of one object fail together, n and r shrink by the design effect."""
+    _, group_of_row = np.unique(groups, return_inverse=True)
+    excess_by_group = np.bincount(group_of_row, kept - kept.mean())
+    effect = max(1, np.square(excess_by_group).sum() / max(1e-9, kept.var() * len(kept)))
+    draws = np.random.default_rng(0).beta((len(kept) + 1 - cuts) / effect, cuts / effect, 200_000)
+    lowest, highest = np.quantile(draws, [0.025, 0.975]).round(4)
+    return float(lowest), float(highest)
+
+
+def separation(known: NDArray[np.float64], unknown: NDArray[np.float64]) -> float:
+    """AUROC, here because a device calibrates without scikit-learn."""
+    ordered = np.sort(unknown)
+    return float(
+        (ordered.searchsorted(known, "left") + ordered.searchsorted(known, "right")).mean() / (2 * len(unknown))
+    )

@@ -1,0 +1,48 @@
+"""The `vedette` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
+
+import importlib.metadata
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from vedette.cli import bundles
+from vedette.errors import VedetteError
+
+_EXTRAS = dict.fromkeys(("torch", "onnxscript", "safetensors", "sklearn", "matplotlib", "jinja2"), "train")
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (
+    bundles.train,
+    bundles.calibrate,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"vedette {importlib.metadata.version('vedette')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Classify a stream of images, and say "unknown" when that is the answer."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("vedette").setLevel(logging.INFO)
+    try:
+        app(prog_name="vedette")
+    except (VedetteError, OSError) as error:
+        sys.exit(f"vedette: {' '.join(str(error).splitlines())}")
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get((error.name or "").partition(".")[0])
+        if not extra:
+            raise
+        sys.exit(f'vedette: this needs {error.name}; in Vedette\'s source folder, run: pip install ".[{extra}]"')

@@ -1,0 +1,24 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The bundle's folder.", show_default=False)]
+BackendName = Annotated[
+    Literal["tensorrt", "openvino", "onnxruntime", "torch"] | None,
+    typer.Option("--backend", help="By default, the fastest that is available and passes the bundle's check."),
+]
+PrecisionName = Annotated[
+    Literal["int8", "fp16", "fp32"] | None,
+    typer.Option("--precision", help="By default, the fastest that passes the bundle's check."),
+]
+EarlyExit = Annotated[
+    bool, typer.Option("--early-exit/--no-early-exit", help="Stop running members once a frame is settled.")
+]
+MaxBatch = Annotated[
+    int | None,
+    typer.Option("--max-batch", min=1, help="The most frames in one batch. By default, what suits the device."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]

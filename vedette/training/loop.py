@@ -1,0 +1,71 @@
+"""The optimisation loop that every network shares."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from vedette.errors import InputError
+from vedette.training.muon import Muon
+
+Network = TypeVar("Network", bound=nn.Module)
+_WEIGHT_DECAY = 0.05
+_ADAM_RATE_SHARE = 0.13
+_global_seed_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Run:
+    """One network's training. It draws only on its own seed, so runs can share a process and be done in any order."""
+
+    seed: int
+    steps: int
+    device: torch.device
+    on_step: Callable[[], None] = lambda: None
+
+    def create(self, factory: Callable[[], Network]) -> tuple[Network, torch.Generator]:
+        with _global_seed_lock, torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
+            torch.manual_seed(self.seed)
+            network = factory()
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network, torch.Generator(self.device).manual_seed(self.seed)
+
+    def autocast(self) -> torch.autocast:
+        """bfloat16 where the hardware has it; emulated, it is slower than float32."""
+        on_gpu = self.device.type == "cuda"
+        native = torch.cuda.is_bf16_supported(False) if on_gpu else torch.cpu._is_avx512_bf16_supported()
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=native)
+
+    def optimise(self, network: Network, next_loss: Callable[[], Tensor], rate: float) -> Network:
+        """Muon for the convolutions and AdamW for the rest, with a short warm-up and a linear fall to zero."""
+        muon = Muon((parameter for parameter in network.parameters() if parameter.ndim == 4), _WEIGHT_DECAY)
+        others = [parameter for parameter in network.parameters() if parameter.ndim != 4]
+        adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True)
+        network.train()
+        for step in range(self.steps):
+            done = (step + 0.5) / self.steps
+            pace = rate * min(done / 0.1, (1 - done) / 0.9)
+            adam.param_groups[0]["lr"] = pace * _ADAM_RATE_SHARE
+            with self.autocast():
+                loss = next_loss()
+            network.zero_grad()
+            loss.backward()
+            adam.step()
+            with self.autocast():
+                muon.step(pace)
+            self.on_step()
+        if not all(parameter.isfinite().all() for parameter in network.parameters()):
+            raise InputError("training diverged; lower `learning_rate` in the recipe")
+        return network.eval().requires_grad_(False)
+
+
+def draw(frames: Tensor, count: int, rng: torch.Generator) -> Tensor:
+    return frames[torch.randint(len(frames), (count,), generator=rng, device=frames.device)]
+
+
+def as_pixels(frames: Tensor) -> Tensor:
+    """uint8 NHWC to what the networks take."""
+    return frames.permute(0, 3, 1, 2).float()

@@ -1,0 +1,135 @@
+"""What a recipe makes of its data sets: frames to train on, frames to calibrate on, and confusers."""
+
+import difflib
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vedette import datasets
+from vedette.calibration import thresholds
+from vedette.calibration.calibrate import DEFAULT_KEEP, least_cuts
+from vedette.datasets import Dataset
+from vedette.errors import InputError
+from vedette.images import Pixels
+from vedette.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+_CALIBRATION_SHARES = 0.12, 0.3  # the default is as little as `keep` allows, within these
+_CONFUSER_WEIGHT = 0.2  # of all known frames'
+_MOST_MEASURED_WEIGHT = 0.3
+_MEASURED_REPEATS = 40
+
+
+@dataclass(frozen=True)
+class Material:
+    training: Dataset  # known frames, synthetic and measured
+    is_measured: NDArray[np.bool_]
+    confusers: Pixels  # in-library: real images to be called unknown
+    calibration: Dataset
+    fusion: Dataset | None  # held out from both the members and the thresholds
+    keep: float
+
+    def sampling_weights(self) -> NDArray[np.float64]:
+        """For the training frames, then the confusers. Rare classes and measured frames are drawn more often."""
+        labels, measured = self.training.labels, self.is_measured
+        weights = np.bincount(labels)[labels] ** -0.5
+        if measured.any():
+            most = (
+                _MOST_MEASURED_WEIGHT / (1 - _MOST_MEASURED_WEIGHT) * weights[~measured].sum() / weights[measured].sum()
+            )
+            weights[measured] *= max(1, min(_MEASURED_REPEATS, most))
+        count = len(self.confusers)
+        return np.r_[weights, np.full(count, _CONFUSER_WEIGHT * weights.sum() / max(count, 100))]
+
+
+def gather(
+    recipe: Recipe, data: Path, confusers: Path | None, measured: Path | None, measured_frames: int | None
+) -> Material:
+    everything = datasets.load(data, recipe.frame_format)
+    classes = recipe.classes or [name for name in everything.classes if name not in recipe.confuser_classes]
+    _check_classes(everything, classes, recipe.confuser_classes, data)
+    known = everything.only(classes)
+    confuser_frames = [everything.only(recipe.confuser_classes).frames]
+    if confusers:
+        confuser_frames.append(datasets.load(confusers, known.format).frames)
+
+    training, held_out, keep = _split(recipe, known)
+    fusion, calibration = held_out.split(0.5, recipe.seed) if recipe.fusion == "weighted" else (None, held_out)
+    keep = _feasible_keep(recipe, len(calibration), keep)
+
+    synthetic_count = len(training)
+    if measured:
+        real = datasets.load(measured, known.format).only([*classes, *recipe.confuser_classes])
+        if not len(real):
+            raise InputError(f"{measured} has none of the classes of {data}; they are matched by name")
+        real = sample_by_class(real, len(real) if measured_frames is None else measured_frames, recipe.seed)
+        confuser_frames.append(real.only(recipe.confuser_classes).frames)
+        training = training.joined(real.only(classes))
+    elif measured_frames is not None:
+        raise InputError("--measured-frames says how many frames to take from --measured DATA; give that too")
+    is_measured = np.arange(len(training)) >= synthetic_count
+    return Material(training, is_measured, np.concatenate(confuser_frames), calibration, fusion, keep)
+
+
+def sample_by_class(data: Dataset, count: int, seed: int) -> Dataset:
+    """The classes take turns, so each gets an equal part as far as its frames go."""
+    if count > len(data):
+        raise InputError(f"got --measured-frames {count}; there are only {len(data)} measured frames of these classes")
+    shuffled = np.random.default_rng(seed).permutation(len(data))
+    turns = np.empty(len(data), int)
+    for label in range(len(data.classes)):
+        of_class = data.labels[shuffled] == label
+        turns[of_class] = np.arange(of_class.sum())
+    return data.take(shuffled[np.argsort(turns, kind="stable")[:count]])
+
+
+def _check_classes(data: Dataset, classes: list[str], confuser_classes: list[str], path: Path) -> None:
+    named = [*classes, *confuser_classes]
+    counts = np.bincount(data.labels, minlength=len(data.classes))
+    for name in named:
+        if name not in data.classes:
+            nearest = difflib.get_close_matches(name, data.classes, 1, cutoff=0)[0]
+            raise InputError(f"{path} has no class {name!r}; the nearest is {nearest!r}")
+        if named.count(name) > 1:
+            raise InputError(f"class {name!r} is named twice; each class is either known or a confuser, once")
+        if not counts[data.classes.index(name)]:
+            raise InputError(f"class {name!r} in {path} has no images; add some, or remove the class")
+    if len(classes) < 2:
+        raise InputError(f"{path} has {len(classes)} known class; expected a folder for each of at least 2")
+
+
+def _least_cuts(recipe: Recipe) -> int:
+    guards = recipe.watchdog.autoencoder + recipe.watchdog.gate
+    return least_cuts(guards, True, recipe.members.count > 1 and recipe.fusion == "average")
+
+
+def _split(recipe: Recipe, known: Dataset) -> tuple[Dataset, Dataset, float]:
+    keep = recipe.keep or DEFAULT_KEEP
+    # Sized for the most checks that there can be, so that adding members or guards later leaves the split as it is.
+    needed_share = (thresholds.frames_needed(keep, least_cuts(2, True, True)) + 1) / len(known)
+    needed_share *= 2 if recipe.fusion == "weighted" else 1
+    least, most = _CALIBRATION_SHARES
+    share = recipe.calibration_share or min(most, max(least, math.ceil(100 * needed_share) / 100))
+    return *known.split(share, recipe.seed), keep
+
+
+def _feasible_keep(recipe: Recipe, frames: int, keep: float) -> float:
+    """Found out before training rather than after it. Only the default gives way."""
+    cuts = _least_cuts(recipe)
+    try:
+        thresholds.cuts_allowed(frames, keep, cuts)
+    except InputError as error:
+        best = thresholds.highest_keep(frames, cuts)
+        if recipe.keep or best < 0.5:
+            raise InputError(f"too few images: {error}") from None
+        log.warning(
+            "promising to keep %g%% of known frames, not %g%%: that needs %d calibration frames, and there are %d",
+            *(100 * best, 100 * keep, thresholds.frames_needed(keep, cuts), frames),
+        )
+        return best
+    return keep

@@ -1,0 +1,91 @@
+"""`vedette train`: from labelled images to a bundle that is ready to serve."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+from torch import nn
+
+from vedette import confusers
+from vedette.bundle import Bundle, Manifest, StoredFile, store, store_arrays
+from vedette.calibration.calibrate import calibrate
+from vedette.errors import InputError
+from vedette.export.from_torch import AutoencoderGraph, GateGraph, MemberGraph, to_onnx
+from vedette.progress import progress
+from vedette.training import material, weighted_fusion, weights
+from vedette.training.loop import Run, as_pixels
+from vedette.training.recipe import Recipe
+from vedette.training.trainer import Trainer, member_name
+
+log = logging.getLogger(__name__)
+
+_EXPORT_CHECK_FRAMES = 16
+
+
+def train(
+    data: Path,
+    folder: Path,
+    recipe: Recipe | None = None,
+    confuser_data: Path | None = None,
+    measured: Path | None = None,
+    measured_frames: int | None = None,
+) -> Bundle:
+    """Train, export and calibrate. Run again, it keeps every network that it finished before."""
+    recipe = recipe or Recipe()
+    gathered = material.gather(recipe, data, confuser_data, measured, measured_frames)
+    recipe = recipe.for_data(gathered.training.format, len(gathered.training))
+    (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / weights.FOLDER_NAME / ".lock", timeout=0):
+            return _train(folder, recipe, gathered)
+    except Timeout:
+        raise InputError(f"another training is writing to {folder}; wait for it, or choose another --out") from None
+
+
+def _train(folder: Path, recipe: Recipe, gathered: material.Material) -> Bundle:
+    training = gathered.training
+    trainer = Trainer(folder, recipe, gathered)
+    log.info(
+        "%d classes at %d×%d %s: %d frames to train on, %d confusers, %d to calibrate on; %d of %d networks to train",
+        *(len(training.classes), training.format.width, training.format.height, training.format.color, len(training)),
+        *(len(gathered.confusers), len(gathered.calibration), len(trainer.unfinished), len(trainer.checkpoints)),
+    )
+    networks = {name: network.cpu() for name, network in trainer.networks().items()}
+    names = [member_name(index) for index in range(recipe.members.count)]
+
+    sample = training.frames[np.linspace(0, len(training) - 1, _EXPORT_CHECK_FRAMES).astype(int)]
+    graphs = {}
+    with progress("exporting to ONNX", len(networks)) as advance:
+        for name, network in networks.items():
+            wrapper = {"autoencoder": AutoencoderGraph, "gate": GateGraph}.get(name, MemberGraph)
+            graphs[name] = store(folder, name, "onnx", to_onnx(wrapper(network), sample))
+            advance(1)
+
+    manifest = Manifest(
+        frame=training.format,
+        classes=training.classes,
+        autoencoder=graphs.get("autoencoder"),
+        reconstruction_error=recipe.watchdog.error,
+        gate=graphs.get("gate"),
+        members=[graphs[name] for name in names],
+        objectosphere=True,
+        fusion=_fit_fusion(folder, [networks[name] for name in names], gathered, recipe.seed),
+    )
+    return calibrate(Bundle(folder, manifest), gathered.calibration, keep=gathered.keep)
+
+
+def _fit_fusion(folder: Path, members: list[nn.Module], gathered: material.Material, seed: int) -> StoredFile | None:
+    known = gathered.fusion
+    if known is None:
+        return None
+    count = len(known) // 8 + 1
+    in_library = np.random.default_rng(seed).permutation(gathered.confusers)[:count]
+    frames = torch.from_numpy(np.concatenate([known.frames, in_library, confusers.generate(known.frames, count, seed)]))
+    labels = torch.tensor([*known.labels.tolist(), *[-1] * (len(frames) - len(known))])
+    logits = torch.stack(
+        [torch.cat([member(as_pixels(part))[0] for part in frames.split(128)]) for member in members], 1
+    )
+    arrays = weighted_fusion.fit(Run(seed, weighted_fusion.STEPS, torch.device("cpu")), logits, labels)
+    return store_arrays(folder, "fusion", **arrays)

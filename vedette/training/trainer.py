@@ -1,0 +1,150 @@
+"""Every network of a bundle, trained side by side and saved as each one finishes."""
+
+import threading
+import zlib
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+from torch import nn
+
+from vedette import confusers
+from vedette.progress import progress
+from vedette.runtime.backends.cpu import thread_count
+from vedette.training import losses, watchdog
+from vedette.training.loop import Network, Run
+from vedette.training.material import Material
+from vedette.training.members import fit_member
+from vedette.training.networks import Autoencoder, Gate, Generator, Member
+from vedette.training.recipe import Recipe
+from vedette.training.weights import Checkpoint, fingerprint
+
+_GENERATED_BYTES = 64 * 2**20
+_MOST_GENERATED = 20_000
+_GUARD_STEP_COST = 0.5  # against a member's step, for the time left
+_THRESHOLD_QUANTILE = 0.005  # about where calibration will put the autoencoder's threshold
+_AIM_ABOVE_THRESHOLD = 0.5  # standard deviations of the known frames' scores
+
+
+def member_name(index: int) -> str:
+    return f"member-{index:02}"
+
+
+class Trainer:
+    def __init__(self, folder: Path, recipe: Recipe, material: Material) -> None:
+        self.recipe, self.material = recipe, material
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.shape = material.training.format.shape
+        self.similarity = losses.ssim if recipe.watchdog.error == "ssim" else losses.rmse_score
+        self._stop = threading.Event()
+        self._advance: Callable[[float], None] = lambda amount: None
+
+        guards, members, training = recipe.watchdog, recipe.members, material.training
+        assert guards.steps and members.steps
+        data = fingerprint(training.frames, training.labels, training.classes, material.confusers, recipe.seed)
+        of_autoencoder = fingerprint(data, replace(guards, gate=True))
+        of_member = fingerprint(data, replace(members, count=1), recipe.augmentation)
+        plan = {member_name(index): (members.steps, of_member) for index in range(members.count)}
+        if guards.autoencoder:
+            plan["autoencoder"] = guards.steps, of_autoencoder
+        if guards.autoencoder and guards.gate:
+            plan["generator"] = max(1, guards.steps // 4), of_autoencoder
+        if guards.gate:
+            plan["gate"] = guards.steps, fingerprint(of_autoencoder, recipe.augmentation)
+        self.steps = {name: steps for name, (steps, _) in plan.items()}
+        self.checkpoints = {name: Checkpoint(folder, name, mark) for name, (_, mark) in plan.items()}
+        self.unfinished = [name for name, checkpoint in self.checkpoints.items() if not checkpoint.is_finished()]
+
+    def networks(self) -> dict[str, nn.Module]:
+        """One thread a core, each with a network of its own: these are too small to keep several cores busy."""
+        if self.unfinished:
+            self._load_tensors()
+        jobs = [self._guards, *(partial(self._member, index) for index in range(self.recipe.members.count))]
+        workers = 1 if self.device.type == "cuda" else min(thread_count(), len(jobs))
+        work = sum(self.steps[name] * _step_cost(name) for name in self.unfinished)
+        threads_before = torch.get_num_threads()
+        pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(thread_count() // workers,))
+        with progress(f"training on {self.device.type}", work) as self._advance, pool:
+            futures = [pool.submit(job) for job in jobs]
+            try:
+                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                    future.result()
+            finally:
+                self._stop.set()
+        torch.set_num_threads(threads_before)
+        return {name: network for future in futures for name, network in future.result().items()}
+
+    def run(self, name: str, steps: int) -> Run:
+        def on_step() -> None:
+            if self._stop.is_set():
+                raise CancelledError
+            self._advance(_step_cost(name))
+
+        return Run(zlib.crc32(f"{self.recipe.seed}/{name}".encode()), steps, self.device, on_step)
+
+    def _load_tensors(self) -> None:
+        training, in_library = self.material.training, self.material.confusers
+        count = min(_MOST_GENERATED, 2 * len(training), max(1000, _GENERATED_BYTES // training.frames[0].nbytes))
+        self.generated = self._tensor(confusers.generate(training.frames, count, self.recipe.seed + 1))
+        self.frames = torch.cat([self._tensor(training.frames), self._tensor(in_library)])
+        self.labels = self._tensor([*training.labels.tolist(), *[-1] * len(in_library)])
+        self.known = self.frames[: len(training)]
+        self.weights = self._tensor(self.material.sampling_weights())
+
+    def _tensor(self, values: object) -> torch.Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def _obtain(
+        self, name: str, create: Callable[[], Network], fit: Callable[[Run, Callable[[], Network]], Network]
+    ) -> Network:
+        run = self.run(name, self.steps[name])
+        return self.checkpoints[name].load_or_fit(lambda: run.create(create)[0], lambda: fit(run, create))
+
+    def _member(self, index: int) -> dict[str, nn.Module]:
+        settings, limits, name = self.recipe.members, self.recipe.augmentation, member_name(index)
+        assert settings.stem
+        create = partial(Member, self.shape[2], len(self.material.training.classes), settings.width, settings.stem)
+
+        def fit(run: Run, create: Callable[[], Member]) -> Member:
+            return fit_member(run, create, self.frames, self.labels, self.weights, self.generated, settings, limits)
+
+        return {name: self._obtain(name, create, fit)}
+
+    def _guards(self) -> dict[str, nn.Module]:
+        settings, limits = self.recipe.watchdog, self.recipe.augmentation
+        guards: dict[str, nn.Module] = {}
+        autoencoder = None
+        if settings.autoencoder:
+            guards["autoencoder"] = autoencoder = self._obtain(
+                "autoencoder",
+                partial(Autoencoder, self.shape, settings.width, settings.latents),
+                lambda run, create: watchdog.fit_autoencoder(run, create, self.known, self.generated, self.similarity),
+            )
+        if settings.gate:
+            guards["gate"] = self._obtain(
+                "gate",
+                partial(Gate, self.shape, settings.width),
+                lambda run, create: watchdog.fit_gate(run, create, self.known, self._fakes(autoencoder), limits),
+            )
+        return guards
+
+    def _fakes(self, autoencoder: Autoencoder | None) -> torch.Tensor:
+        """What the gate learns to refuse: the confusers, and some of them moved just past the autoencoder."""
+        if autoencoder is None:
+            return self.generated
+        scores = watchdog.similarities(autoencoder, self.known[:: 1 + len(self.known) // 4000], self.similarity)
+        aim = float(scores.quantile(_THRESHOLD_QUANTILE) + _AIM_ABOVE_THRESHOLD * scores.std())
+        generator = self._obtain(
+            "generator",
+            partial(Generator, self.shape[2]),
+            lambda run, create: watchdog.fit_generator(run, create, autoencoder, self.generated, self.similarity, aim),
+        )
+        near = watchdog.boundary_images(generator, autoencoder, self.generated[::3], self.similarity, aim)
+        return torch.cat([self.generated, near])
+
+
+def _step_cost(name: str) -> float:
+    return 1 if name.startswith("member") else _GUARD_STEP_COST
