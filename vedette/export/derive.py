@@ -7,7 +7,7 @@ from itertools import pairwise
 import onnx
 
 from vedette.bundle import Bundle, Ranges, StoredFile
-from vedette.export import graphs, int8, rewrites
+from vedette.export import graphs, int8, lint, rewrites
 from vedette.export.fuse import fuse
 from vedette.export.half import to_half
 from vedette.runtime.backends.base import Int8Style, Precision
