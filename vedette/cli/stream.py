@@ -18,6 +18,7 @@ from vedette.errors import InputError
 log = logging.getLogger(__name__)
 
 _STATUSES = ("accepted", "rejected", "dropped", "error")
+_LIVE_WINDOW = 8  # behind a slow server, a camera should skip frames and not queue them
 _SOURCE_HELP = "An image, a folder, an .npz, a video, a camera (0, /dev/video0) or an RTSP URL."
 
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCE_HELP)]
@@ -95,7 +96,7 @@ def send(
     """Send frames to a server, and print one decision a line, as JSON, in input order."""
     from vedette import sources as readers
     from vedette.runtime import decision, one_way
-    from vedette.runtime.client import DEFAULT_TIMEOUT_S, Client
+    from vedette.runtime.client import DEFAULT_TIMEOUT_S, DEFAULT_WINDOW, Client
     from vedette.runtime.endpoints import DEFAULT_SERVER, Endpoint
 
     urls = to or [DEFAULT_SERVER]
@@ -112,7 +113,9 @@ def send(
         _print_lines(map(decision.encode, one_way.feed(targets[0], frames, timeout_s, keys, insecure)))
         return
     with (
-        Client(urls, timeout_s=timeout_s, keys=keys, insecure=insecure) as client,
+        Client(
+            urls, timeout_s=timeout_s, window=_LIVE_WINDOW if is_live else DEFAULT_WINDOW, keys=keys, insecure=insecure
+        ) as client,
         closing(client.stream(frames)) as decisions,
     ):
         _print_lines(map(decision.encode, decisions))

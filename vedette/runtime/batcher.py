@@ -4,7 +4,9 @@ It never waits to fill a batch. A batch is whatever came while the last one was 
 """
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -15,10 +17,11 @@ from vedette.runtime.wire import Header
 BUDGET_BYTES = 64 * 1024 * 1024
 """For the waiting frames of each input."""
 
-LEAST_COST_BYTES = BUDGET_BYTES // 2048
+LEAST_COST_BYTES = BUDGET_BYTES // 4096
 """What even the smallest frame is charged, which bounds their number too."""
 
-_MOST_SHED_FRAMES = 8192
+_AFTER_SHEDDING_BYTES = BUDGET_BYTES * 7 // 8  # choosing what to shed is slow, so each time makes some room
+_MOST_SHED_FRAMES = 8192  # between two batches
 
 
 class Account:
@@ -36,12 +39,18 @@ class Job(msgspec.Struct, gc=False):
     account: Account
     route: Any  # where a reply goes, if anywhere
     header: Header
-    cost_bytes: int
+    cost_bytes: int  # what its account is charged
     arrived_s: float
     expires_s: float
-    payload: Any = None  # until it is decoded
+    payload: Any = None  # until a decoder takes it
+    payload_bytes: int = 0  # its part of the cost
     pixels: bytes | None = None  # in the bundle's format
     decision: Decision | None = None  # set early if the frame is bad or dropped
+
+    def refund(self, size_bytes: int) -> None:
+        self.cost_bytes -= size_bytes
+        self.account.held_bytes -= size_bytes
+        self.payload_bytes = 0
 
     def drop(self, reason: str) -> None:
         self.payload = self.pixels = None
@@ -55,20 +64,20 @@ LaneKey = tuple[Hashable, Hashable]  # the sender, and its name for the stream
 class Batcher:
     def __init__(self) -> None:
         self._lanes: dict[LaneKey, deque[Job]] = {}  # only streams with frames waiting, next to be served first
-        self._shed: list[Job] = []
+        self._shed_frames = 0
 
     def __bool__(self) -> bool:
-        return bool(self._lanes or self._shed)
+        return bool(self._lanes)
 
     def has_room(self, account: Account) -> bool:
         if account.deadline_s is None:
             return account.held_bytes < BUDGET_BYTES
-        return len(self._shed) < _MOST_SHED_FRAMES
+        return self._shed_frames < _MOST_SHED_FRAMES
 
     def add(self, key: LaneKey, job: Job) -> None:
         account = job.account
-        while account.deadline_s is not None and account.held_bytes >= BUDGET_BYTES:
-            self._shed_from_fullest_lane(account)
+        if account.deadline_s is not None and account.held_bytes >= BUDGET_BYTES:
+            self._shed(account)
         account.held_bytes += job.cost_bytes
         lane = self._lanes.get(key)
         if lane is None:
@@ -82,7 +91,8 @@ class Batcher:
 
     def take(self, limit: int, now_s: float) -> list[Job]:
         """Up to `limit` frames to score, in equal shares by stream, and among them those that are decided already."""
-        taken, self._shed = self._shed, []
+        taken: list[Job] = []
+        self._shed_frames = 0
         lanes, room = self._lanes, limit
         while lanes:
             room_before, share = room, max(1, room // len(lanes))
@@ -97,16 +107,26 @@ class Batcher:
                 break
         return taken
 
-    def _shed_from_fullest_lane(self, account: Account) -> None:
-        own = ((key, lane) for key, lane in self._lanes.items() if lane[0].account is account)
-        key, lane = max(own, key=lambda item: len(item[1]) * item[1][0].cost_bytes)
-        for _ in range(1 + len(lane) // 16):  # several at once, as the search is slow
-            job = lane.popleft()
+    def _shed(self, account: Account) -> None:
+        """Drop the oldest frames of the streams that hold the most. They keep their places in the order of answers."""
+        lanes = (lane for lane in self._lanes.values() if lane[0].account is account)
+        candidates = [candidate for lane in lanes for candidate in _with_bytes_behind(lane)]
+        for _, job in sorted(candidates, key=itemgetter(0), reverse=True):
+            if account.held_bytes <= _AFTER_SHEDDING_BYTES:
+                break
             job.drop("overload")
-            account.held_bytes -= job.cost_bytes
-            self._shed.append(job)
-        if not lane:
-            del self._lanes[key]
+            job.refund(job.cost_bytes)
+            self._shed_frames += 1
+
+
+def _with_bytes_behind(lane: deque[Job]) -> Iterator[tuple[int, Job]]:
+    """The frames that a stream can spare, each with the bytes that the stream holds from there on."""
+    for job in lane:
+        if job.payload_bytes and job.payload is None:
+            job.refund(job.payload_bytes)
+    # Undecoded ones first: were the oldest dropped while being decoded, none would ever be finished.
+    spare = [job for job in lane if job.payload_bytes] or [job for job in lane if job.cost_bytes]
+    return zip(accumulate(job.cost_bytes for job in reversed(spare)), reversed(spare), strict=True)
 
 
 def _take_from_lane(lane: deque[Job], share: int, now_s: float, taken: list[Job]) -> int:

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,15 @@ from vedette.runtime import keys as key_files
 from vedette.runtime.decision import Decision
 from vedette.runtime.endpoints import DEFAULT_SERVER, READABLE, Endpoint
 from vedette.runtime.frame import Frame
-from vedette.runtime.link import Link, Message
+from vedette.runtime.link import RECONNECT_PAUSE_S, Link, Message
 from vedette.runtime.read_ahead import ReadAhead
 from vedette.runtime.wakeup import Wakeup
 
 DEFAULT_TIMEOUT_S = 15.0
+DEFAULT_WINDOW = 512
 _SILENCE_S = 5.0
 _WINDOW_BYTES = 64 * 1024 * 1024
-_RECONNECT_PAUSE_S = 0.1
+_LONGEST_COUNTED_GAP_S = 1.0  # between two looks at the sockets; any more was the caller's own time
 _SHORT_SLEEP_S = 0.0001
 _WRITABLE = int(zmq.POLLOUT)
 
@@ -49,7 +50,7 @@ class Client:
         urls: str | Sequence[str] = DEFAULT_SERVER,
         *,
         timeout_s: float = DEFAULT_TIMEOUT_S,
-        window: int = 512,
+        window: int = DEFAULT_WINDOW,
         keys: str | os.PathLike[str] | None = None,
         insecure: bool = False,
     ) -> None:
@@ -69,8 +70,9 @@ class Client:
         self._pending: dict[int, Message] = {}  # everything undecided, sent or not
         self._pending_bytes = 0
         self._unsent: deque[int] = deque()
-        self._waiting_since_s = 0.0
-        self._reset_due_s: dict[Link, float] = {}
+        self._decided: dict[int, Decision] = {}  # and not yet handed to the caller
+        self._to_receive: set[int] = set()  # the frames that came through `send`
+        self._last_look_s = self._unanswered_for_s = 0.0
         self._context = zmq.Context()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -93,7 +95,7 @@ class Client:
         if isinstance(frames, Sequence | np.ndarray):
             yield from self._in_order(lambda: list(itertools.islice(packed, 1)) or None, None)
         else:
-            with closing(ReadAhead(packed, _size_bytes)) as source:
+            with closing(ReadAhead(packed, _size_bytes, self._window)) as source:
                 yield from self._in_order(lambda: source.take(wait=False), source.wakeup)
 
     def send(self, frame: Any, color: Color = "rgb", stream: Any = None) -> int:
@@ -101,6 +103,7 @@ class Client:
         number, message = self._pack(frame, color, stream)
         if isinstance(message, Decision):
             raise InputError(message.reason)
+        self._to_receive.add(number)
         self._submit(number, message)
         return number
 
@@ -108,16 +111,19 @@ class Client:
         """The decisions that have come for `send`. Waits for the first, up to `timeout_s`, if any is outstanding."""
         ends_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         while True:
-            if timeout_s is None and not self._pending:
+            if timeout_s is None and not self._to_receive:
                 return []
-            arrived = self._exchange(ends_s - time.monotonic(), None)
-            if arrived or time.monotonic() >= ends_s:
-                return arrived
+            if self._to_receive.isdisjoint(self._decided):
+                self._exchange(ends_s - time.monotonic(), None)
+            numbers = [number for number in self._decided if number in self._to_receive]
+            if numbers or time.monotonic() >= ends_s:
+                self._to_receive.difference_update(numbers)
+                return [self._decided.pop(number) for number in numbers]
 
     @property
     def outstanding(self) -> int:
-        """Frames that have no decision yet."""
-        return len(self._pending)
+        """Frames given to `send` whose decisions `receive` has yet to return."""
+        return len(self._to_receive)
 
     def close(self) -> None:
         self._context.destroy(linger=0)
@@ -136,9 +142,11 @@ class Client:
         except InputError as error:
             return number, frame.refusal(number, error)
 
-    def _in_order(self, take: Any, wakeup: Wakeup | None) -> Generator[Decision, None, None]:
+    def _in_order(
+        self, take: Callable[[], list[_Packed] | None], wakeup: Wakeup | None
+    ) -> Generator[Decision, None, None]:
         order: deque[int] = deque()
-        decided: dict[int, Decision] = {}
+        decided = self._decided
         waiting: deque[_Packed] = deque()
         ended, failure = False, None
         try:
@@ -160,30 +168,35 @@ class Client:
                     else:
                         self._submit(number, message)
                 if (order and order[0] not in decided) or not (order or ended):
-                    for decision in self._exchange(math.inf, wakeup):
-                        decided[decision.id] = decision
+                    self._exchange(math.inf, wakeup)
                 while order and order[0] in decided:
                     yield decided.pop(order.popleft())
         finally:
             for number in order:
                 self._forget(number)
+                decided.pop(number, None)
         if failure:
             raise failure
 
     def _submit(self, number: int, message: Message) -> None:
-        if not self._pending:
-            self._waiting_since_s = time.monotonic()
+        if not self._pending and time.monotonic() - self._last_look_s > RECONNECT_PAUSE_S:
+            self._exchange(0, None)  # a server may have gone since
         self._pending[number] = message
         self._pending_bytes += len(message[1])
-        if self._unsent or not self._send(number, message):
-            self._unsent.append(number)
+        self._unsent.append(number)
+        self._flush()
+
+    def _flush(self) -> None:
+        unsent, pending = self._unsent, self._pending
+        while unsent and (unsent[0] not in pending or self._send(unsent[0], pending[unsent[0]])):
+            unsent.popleft()
 
     def _send(self, number: int, message: Message) -> bool:
         links = self._links
         if len(links) == 1:
             return links[0].send(number, message)
         links.append(links.pop(0))  # so that equally idle servers take turns
-        return any(link.send(number, message) for link in sorted(links, key=lambda link: len(link.unanswered)))
+        return any(link.send(number, message) for link in sorted(links, key=Link.burden))
 
     def _forget(self, number: int) -> bool:
         message = self._pending.pop(number, None)
@@ -191,45 +204,42 @@ class Client:
             self._pending_bytes -= len(message[1])
         return message is not None
 
-    def _exchange(self, wait_s: float, wakeup: Wakeup | None) -> list[Decision]:
-        """Send what is unsent, wait for something to happen, and return the decisions that are new."""
-        unsent = self._unsent
-        while unsent and (unsent[0] not in self._pending or self._send(unsent[0], self._pending[unsent[0]])):
-            unsent.popleft()
+    def _exchange(self, wait_s: float, wakeup: Wakeup | None) -> None:
+        """Send what is unsent, wait for something to happen, and file the decisions that have come."""
+        self._flush()
+        ready, answered = self._wait(wait_s, wakeup), False
+        now_s = time.monotonic()
+        for link in self._links:
+            for decision in link.read() if link.socket in ready else ():
+                answered = True
+                if self._forget(decision.id):  # a resent frame may be answered twice
+                    self._decided[decision.id] = decision
+            if link.monitor in ready:
+                link.note_events()
+            if lost := link.take_back(now_s, silence_s=min(_SILENCE_S, self._timeout_s / 3)):
+                self._unsent = deque(sorted([*lost, *self._unsent]))
 
+        gap_s, self._last_look_s = min(now_s - self._last_look_s, _LONGEST_COUNTED_GAP_S), now_s
+        self._unanswered_for_s = self._unanswered_for_s + gap_s if self._pending and not answered else 0.0
+        if self._unanswered_for_s > self._timeout_s:
+            self._unanswered_for_s = 0.0
+            servers = ", ".join(link.endpoint.address for link in self._links)
+            raise TransportError(
+                f"no answer from {servers} in {self._timeout_s:g} s; is `vedette serve` running, with matching keys?"
+            )
+
+    def _wait(self, wait_s: float, wakeup: Wakeup | None) -> dict[Any, int]:
         watched: list[tuple[Any, int]] = [(wakeup.fileno(), READABLE)] if wakeup else []
         for link in self._links:
-            watched += [(link.socket, READABLE | _WRITABLE if unsent else READABLE), (link.monitor, READABLE)]
-        wait_ms = int(1000 * max(0.0, min(wait_s, _RECONNECT_PAUSE_S)))
+            events = READABLE | _WRITABLE if self._unsent and not link.is_cut else READABLE
+            watched += [(link.socket, events), (link.monitor, READABLE)]
+        wait_ms = int(1000 * max(0.0, min(wait_s, RECONNECT_PAUSE_S)))
         ready = dict(zmq.zmq_poll(watched, wait_ms))
         if not (ready or wait_ms) and wait_s > 0:  # ZeroMQ waits whole milliseconds only
             time.sleep(min(wait_s, _SHORT_SLEEP_S))
         if wakeup and wakeup.fileno() in ready:
             wakeup.clear()
-
-        arrived = [each for link in self._links if link.socket in ready for each in link.read()]
-        fresh = [decision for decision in arrived if self._forget(decision.id)]  # a resent frame may be answered twice
-        now_s = time.monotonic()
-        for link in self._links:
-            self._recover(link, link.monitor in ready and link.was_cut(), now_s)
-        if arrived:
-            self._waiting_since_s = now_s
-        elif self._pending and now_s - self._waiting_since_s > self._timeout_s:
-            self._waiting_since_s = now_s
-            servers = ", ".join(link.endpoint.address for link in self._links)
-            raise TransportError(
-                f"no answer from {servers} in {self._timeout_s:g} s; is `vedette serve` running, with matching keys?"
-            )
-        return fresh
-
-    def _recover(self, link: Link, was_cut: bool, now_s: float) -> None:
-        """Take back the frames of a server that has gone, or has fallen silent."""
-        if was_cut:  # after a pause, in which its last answers come, and without which a refusing server is hammered
-            self._reset_due_s.setdefault(link, now_s + _RECONNECT_PAUSE_S)
-        silent = link.unanswered and now_s - link.waiting_since_s > min(_SILENCE_S, self._timeout_s / 3)
-        if silent or now_s >= self._reset_due_s.get(link, math.inf):
-            self._reset_due_s.pop(link, None)
-            self._unsent = deque(sorted([*link.reset(), *self._unsent]))
+        return ready
 
 
 def _size_bytes(packed: _Packed) -> int:

@@ -23,7 +23,7 @@ READABLE = int(zmq.POLLIN)
 send_part = zmq.backend.Socket.send
 receive_part = zmq.backend.Socket.recv
 
-Options = Mapping[int, int | bytes]
+Options = Mapping[zmq.SocketOption, int | bytes]
 
 _URL = re.compile(r"(?:(?P<kind>[a-z]+)\+(?P<role>bind|connect):)?(?P<address>(?:tcp|ipc)://.+)")
 _HOST_AND_PORT = re.compile(r"(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.*-]+):(?P<port>[0-9]{1,5})")

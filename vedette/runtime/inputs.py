@@ -9,7 +9,7 @@ import zmq
 
 from vedette.images import FrameFormat
 from vedette.runtime import decoders, wire
-from vedette.runtime.batcher import LEAST_COST_BYTES, Account, Batcher, Job
+from vedette.runtime.batcher import LEAST_COST_BYTES, Account, Batcher, Job, LaneKey
 from vedette.runtime.decision import Decision
 from vedette.runtime.endpoints import NOW, Endpoint, Options, receive_part
 from vedette.runtime.outputs import REPLY_OPTIONS, Replies
@@ -96,14 +96,14 @@ class Intake:
             account,
             (source.replies, envelope) if envelope else None,
             header,
-            max(LEAST_COST_BYTES, header_cost_bytes + payload_bytes + self._frame_bytes),
+            max(LEAST_COST_BYTES, header_cost_bytes + self._frame_bytes),
             now_s,
             now_s + (account.deadline_s or math.inf),
         )
         self.received += 1
 
         stream = header.stream
-        key = (sender, stream if stream is None or isinstance(stream, str) else repr(stream))
+        key: LaneKey = (sender, stream if stream is None or isinstance(stream, str) else repr(stream))
         if problem:
             job.decision = Decision(status="error", reason=problem)
             key = self._batcher.latest_lane(sender) if stream is None else key
@@ -112,6 +112,7 @@ class Intake:
         elif header.dtype is not None and payload_bytes <= _INLINE_DECODE_BYTES:
             decoders.decode(job, parts[1].buffer, self._format)
         else:
-            job.payload = parts[1].buffer
+            job.payload, job.payload_bytes = parts[1].buffer, payload_bytes
+            job.cost_bytes += payload_bytes
             self._pool.submit(key, job, self._format)
         self._batcher.add(key, job)

@@ -1,5 +1,6 @@
 """A client's connection to one server, which remembers what that server has yet to answer."""
 
+import math
 import time
 
 import msgspec
@@ -14,27 +15,43 @@ from vedette.runtime.endpoints import NOW, NOW_AND_MORE, Endpoint, Options, rece
 Message = tuple[bytes, bytes]
 
 # Nothing is queued for a server that is not connected, and the client's window is the only limit on what is.
-_OPTIONS = {zmq.IMMEDIATE: 1, zmq.SNDHWM: 0, zmq.RCVHWM: 0}
+_OPTIONS: Options = {zmq.IMMEDIATE: 1, zmq.SNDHWM: 0, zmq.RCVHWM: 0}
+_SUSPECT_S = 30.0
+
+RECONNECT_PAUSE_S = 0.1
+"""After a cut: time for the server's last answers to be read, and a rest for a server that refuses our key."""
 
 
 class Link:
     def __init__(self, context: zmq.Context, endpoint: Endpoint, security: Options) -> None:
         self.endpoint = endpoint
         self.unanswered: set[int] = set()
-        self.waiting_since_s = 0.0
+        self._waiting_since_s = 0.0
+        self._reopen_due_s = math.inf
+        self._suspect_until_s = 0.0
         self._context = context
         self._security = security
         self._open()
 
+    @property
+    def is_cut(self) -> bool:
+        return self._reopen_due_s < math.inf
+
+    def burden(self) -> tuple[bool, int]:
+        """Lower is better. A hung server still takes connections, so one that lately fell silent comes last."""
+        return time.monotonic() < self._suspect_until_s, len(self.unanswered)
+
     def send(self, number: int, message: Message) -> bool:
         """False if the server is not connected."""
+        if self.is_cut:
+            return False
         try:
             send_part(self.socket, message[0], NOW_AND_MORE)
             send_part(self.socket, message[1], NOW)
         except zmq.Again:
             return False
         if not self.unanswered:
-            self.waiting_since_s = time.monotonic()
+            self._waiting_since_s = time.monotonic()
         self.unanswered.add(number)
         return True
 
@@ -50,21 +67,27 @@ class Link:
         except (msgspec.DecodeError, TypeError) as error:
             raise TransportError(f"{self.endpoint} sent something other than a decision: {error}") from error
         if arrived:
-            self.waiting_since_s = time.monotonic()
+            self._waiting_since_s = time.monotonic()
         return arrived
 
-    def was_cut(self) -> bool:
-        return bool(redial.read_events(self.monitor))
+    def note_events(self) -> None:
+        if redial.read_events(self.monitor) and not self.is_cut:
+            self._reopen_due_s = time.monotonic() + RECONNECT_PAUSE_S
 
-    def reset(self) -> set[int]:
-        """Start afresh, so that nothing stale is delivered later. Returns the frames that went unanswered."""
+    def take_back(self, now_s: float, silence_s: float) -> set[int]:
+        """The unanswered frames, if the server has gone or fallen silent. The connection then starts afresh."""
+        if self.unanswered and now_s - self._waiting_since_s > silence_s:
+            self._suspect_until_s = now_s + _SUSPECT_S
+        elif now_s < self._reopen_due_s:
+            return set()
+        self._reopen_due_s = math.inf
         if not self.endpoint.binds:  # a bound address is not free again at once
-            self.close()
+            self._close()
             self._open()
         lost, self.unanswered = self.unanswered, set()
         return lost
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self.socket.disable_monitor()
         self.monitor.close(0)
         self.socket.close()

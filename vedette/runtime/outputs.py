@@ -124,7 +124,7 @@ class Pusher(_Holding):
 
 
 def open_output(context: zmq.Context, endpoint: Endpoint, security: Options) -> tuple[Outlet, Redialler]:
-    options = {**security, zmq.MAXMSGSIZE: _MOST_BYTES_FROM_A_READER}
+    options: dict[zmq.SocketOption, int | bytes] = {**security, zmq.MAXMSGSIZE: _MOST_BYTES_FROM_A_READER}
     if endpoint.kind == "pub":
         options |= {zmq.XPUB_NODROP: 1, zmq.SNDHWM: _SUBSCRIBER_QUEUE_MESSAGES}
     else:

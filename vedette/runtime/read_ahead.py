@@ -8,13 +8,13 @@ from vedette.runtime.wakeup import Wakeup
 
 Item = TypeVar("Item")
 
-_MOST_ITEMS = 256
 _MOST_BYTES = 32 * 1024 * 1024
 _JOIN_S = 1.0
 
 
 class ReadAhead(Generic[Item]):
-    def __init__(self, items: Iterable[Item], size_bytes: Callable[[Item], int]) -> None:
+    def __init__(self, items: Iterable[Item], size_bytes: Callable[[Item], int], most_items: int = 256) -> None:
+        self._most_items = most_items
         self.wakeup = Wakeup()  # rings when there is something new to take
         self._ready: list[Item] = []
         self._ready_bytes = 0
@@ -38,7 +38,7 @@ class ReadAhead(Generic[Item]):
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self._closed, self._ready, self._ready_bytes = True, [], 0
             self._changed.notify()
         self._thread.join(_JOIN_S)
         self.wakeup.close()
@@ -47,14 +47,14 @@ class ReadAhead(Generic[Item]):
         try:
             for item in items:
                 with self._changed:
+                    if self._closed:
+                        return
                     self._ready.append(item)
                     self._ready_bytes += size_bytes(item)
                     if len(self._ready) == 1:
                         self._announce()
-                    while not self._closed and (len(self._ready) >= _MOST_ITEMS or self._ready_bytes >= _MOST_BYTES):
+                    while len(self._ready) >= self._most_items or self._ready_bytes >= _MOST_BYTES:
                         self._changed.wait()
-                    if self._closed:
-                        return
         except BaseException as error:
             self._error = error
         with self._changed:

@@ -93,10 +93,13 @@ class Server:
 
     def _open(self, stack: ExitStack) -> None:
         context = zmq.Context()
-        stack.callback(context.destroy, linger=int(FAREWELL_S * 1000))
+        linger_ms = int(FAREWELL_S * 1000)
+        stack.callback(context.destroy, linger=0)
         security = stack.enter_context(keys.guarding(context, self._settings.keys))
         sources = [inputs.Input(context, endpoint, security, self._deadline_s) for endpoint in self._inputs]
         sinks = [outputs.open_output(context, endpoint, security) for endpoint in self._outputs]
+        for socket in [source.socket for source in sources] + [outlet.socket for outlet, _ in sinks]:
+            stack.callback(socket.close, linger_ms)  # before the allow-list goes: without one, ZeroMQ admits anyone
         self.loop = Loop(sources, sinks, self.tally)
         stack.callback(self.loop.close)
         if self._settings.http:
@@ -122,7 +125,8 @@ class Server:
     def _stop(self) -> None:
         systemd.notify("STOPPING=1")
         self._stopping = True
-        self._stopped = self._newest is None
+        if not self._started and self._baton.acquire(blocking=False):  # still loading, and now it cannot begin
+            self._stopped = True
         self.loop.interrupt()
 
     def _reload(self) -> None:
