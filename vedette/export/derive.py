@@ -44,7 +44,10 @@ class Derivation:
 
     def _finish(self, model: onnx.ModelProto) -> bytes:
         half = self.precision == "fp16" or (self.precision == "int8" and self.style and self.style.half)
-        return (to_half(model) if half else model).SerializeToString()
+        model = to_half(model) if half else model
+        if self.precision == "int8" and self.style and not self.style.unsigned:  # signed Q/DQ is TensorRT's
+            lint.check(model)
+        return model.SerializeToString()
 
 
 def engine_graphs(

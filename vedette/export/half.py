@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 
 from vedette.export import graphs
 
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_LAYERS = {"Conv", "ConvTranspose", "Gemm"}  # not MatMul: closeness subtracts the squares of its results
 _PAIRS = {"QuantizeLinear", "DequantizeLinear"}
 _SAFE_BETWEEN_LAYERS = {
     *("Add", "Mul", "BatchNormalization", "AveragePool", "MaxPool"),

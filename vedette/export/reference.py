@@ -1,17 +1,21 @@
 """Reference outputs: frames with their FP32 scores, against which every engine is checked on its own device."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vedette.bundle import Check
 from vedette.errors import EngineError
+from vedette.images import Pixels
 from vedette.runtime.cascade import Cascade
 from vedette.runtime.outcome import Outcome
 
 MAX_CHANGED_SHARE = 0.02
 MAX_SCORE_DRIFT = 0.1
+_FRAMES_PER_BUCKET = 32
 
 
 class Agreement(NamedTuple):
@@ -27,7 +31,9 @@ def check(cascade: Cascade) -> Agreement:
     expected = Outcome(len(stored["frames"]), bundle.manifest.checks, {})
     expected.scores, expected.labels = stored["scores"], stored["labels"]
     # Every frame gets every score: otherwise a broken tier could hide behind a sound one.
-    return compare(cascade.run(stored["frames"], {}), expected, bundle.calibration.thresholds)
+    agreement = compare(cascade.run(stored["frames"], {}), expected, bundle.calibration.thresholds)
+    _check_buckets(cascade, stored["frames"], expected)
+    return agreement
 
 
 def compare(actual: Outcome, expected: Outcome, thresholds: Mapping[Check, float]) -> Agreement:
@@ -36,11 +42,24 @@ def compare(actual: Outcome, expected: Outcome, thresholds: Mapping[Check, float
     changed = int(differs.sum()) if thresholds else 0  # with nothing rejected, unknowns get arbitrary labels
     if changed > max(1, MAX_CHANGED_SHARE * frames):
         raise EngineError(f"it changes {changed} of {frames} reference decisions; at most {MAX_CHANGED_SHARE:.0%} may")
-    spreads = np.maximum(expected.scores.std(axis=1), 0.05 * np.abs(expected.scores).mean(axis=1) + 1e-6)
-    drifts = np.abs(actual.scores - expected.scores).mean(axis=1) / spreads
+    drifts = np.abs(actual.scores - expected.scores).mean(axis=1) / _spreads(expected)
     for name, drift in zip(actual.checks, drifts, strict=True):
         if not drift <= MAX_SCORE_DRIFT:
             raise EngineError(
                 f"its {name} scores are {drift:.2f} standard deviations off; at most {MAX_SCORE_DRIFT} may"
             )
     return Agreement(frames, changed, float(drifts.max()))
+
+
+def _check_buckets(cascade: Cascade, frames: Pixels, expected: Outcome) -> None:
+    """A GPU runs other kernels for each batch size, and the reference as a whole reaches only one or two of them."""
+    for size in cascade.backend.buckets:
+        batches = np.resize(np.arange(len(frames)), (math.ceil(_FRAMES_PER_BUCKET / size), size))
+        errors = np.hstack([cascade.run(frames[rows], {}).scores - expected.scores[:, rows] for rows in batches])
+        drift = (np.abs(errors).mean(axis=1) / _spreads(expected)).max()
+        if not drift <= 2 * MAX_SCORE_DRIFT:  # looser, because the mean is over fewer frames
+            raise EngineError(f"in batches of {size}, its scores are {drift:.2f} standard deviations off")
+
+
+def _spreads(expected: Outcome) -> NDArray[np.float64]:
+    return np.maximum(expected.scores.std(axis=1), 0.05 * np.abs(expected.scores).mean(axis=1) + 1e-6)
