@@ -17,7 +17,8 @@ from vedette.runtime.decision import Decision
 log = logging.getLogger(__name__)
 
 BLOCK_FRAMES = 256
-WINDOW_BLOCKS = 16
+WINDOW_BLOCKS = 32
+REJECTED_WINDOW_BLOCKS = 8  # familiar frames are seldom rejected, so chance moves this share far less
 THRESHOLD = 0.15
 """In shares of the frames: at 0.15, the calibrated median has become the 35th or the 65th percentile."""
 
@@ -32,7 +33,8 @@ class Drift:
         self._expected_rejected_share = 1 - calibration.keep
         self.shifts = dict.fromkeys([*self._deciles, "rejected"], 0.0)
         self._windows: dict[str, deque[NDArray[np.float64]]] = {
-            signal: deque(maxlen=WINDOW_BLOCKS) for signal in self.shifts
+            signal: deque(maxlen=REJECTED_WINDOW_BLOCKS if signal == "rejected" else WINDOW_BLOCKS)
+            for signal in self.shifts
         }
         self._accepted_scores: list[dict[str, float]] = []
         self._rejected = self._judged = 0
@@ -68,10 +70,10 @@ class Drift:
     def _add_block(self, signal: str, excess_shares: NDArray[np.float64]) -> None:
         window = self._windows[signal]
         window.append(excess_shares)
-        if len(window) < WINDOW_BLOCKS:
+        if len(window) != window.maxlen:
             return
         blocks = np.array(window)
-        doubt = _STANDARD_ERRORS * blocks.std(axis=0, ddof=1) / math.sqrt(WINDOW_BLOCKS)
+        doubt = _STANDARD_ERRORS * blocks.std(axis=0, ddof=1) / math.sqrt(len(blocks))
         shift = max(0.0, float((blocks.mean(axis=0) - doubt).max()))
         if shift > THRESHOLD >= self.shifts[signal]:
             log.warning("drift: `%s` has left its calibrated distribution, by %.0f%% of frames", signal, 100 * shift)

@@ -21,6 +21,7 @@ from vedette.runtime.endpoints import Options
 
 log = logging.getLogger(__name__)
 
+_DOMAIN = "vedette"
 _CLIENT_NAME = re.compile(r"\w[\w.-]{0,63}")
 _Z85_KEY = re.compile(rb"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
 
@@ -62,10 +63,10 @@ def guarding(context: zmq.Context, folder: Path | None) -> Iterator[Options]:
     if not allow_list.public_keys():
         raise InputError(f"{allow_list.folder} holds no client's .key file; `vedette keys --client NAME` adds one")
     authenticator = ThreadAuthenticator(context)
-    authenticator.configure_curve_callback(credentials_provider=allow_list)
+    authenticator.configure_curve_callback(_DOMAIN, allow_list)
     authenticator.start()
     try:
-        yield {zmq.CURVE_SERVER: 1, zmq.CURVE_SECRETKEY: secret, zmq.ZAP_DOMAIN: b"vedette"}
+        yield {zmq.CURVE_SERVER: 1, zmq.CURVE_SECRETKEY: secret, zmq.ZAP_DOMAIN: _DOMAIN.encode()}
     finally:
         authenticator.stop()
 

@@ -1,0 +1,1 @@
+"""What the server withstands: `python -m bench.service --help`. All traffic stays on this machine."""

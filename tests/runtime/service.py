@@ -1,0 +1,86 @@
+"""For the tests that talk to real servers."""
+
+import json
+import socket
+import sys
+import time
+import urllib.request
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import zmq
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.runtime import faulty_server
+from vedette.runtime.process import ServerProcess
+from vedette.training import signs
+
+PATIENCE_S = 90
+ONE_THREAD = {"VEDETTE_THREADS": "1"}
+
+
+@cache
+def frames():
+    """Known signs, and then scenes with none."""
+    known, _ = signs.render(signs.KNOWN, 3, seed=5)
+    return np.concatenate([known, signs.render_backgrounds(8, seed=5)])
+
+
+def marked(fault):
+    """A frame on which `faulty_server` misbehaves."""
+    return np.full_like(frames()[0], faulty_server.MARKS[fault])
+
+
+def verdicts(decisions):
+    fields = [each if isinstance(each, dict) else {"status": each.status, "label": each.label} for each in decisions]
+    return [(each["status"], each["label"]) for each in fields]
+
+
+class Server(ServerProcess):
+    """With metrics, and with an engine that fails or dawdles on marked frames."""
+
+    def __init__(self, bundle, *args, env=None):
+        self.http = f"127.0.0.1:{free_port()}"
+        launcher = sys.executable, faulty_server.__file__
+        super().__init__(bundle, "--http", self.http, *args, env=ONE_THREAD | (env or {}), launcher=launcher)
+
+    def get(self, path):
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with without_proxy.open(f"http://{self.http}{path}", timeout=PATIENCE_S) as response:
+            return response.read().decode()
+
+    def metric(self, name, **labels):
+        """Summed over the labels that are not given."""
+        samples = [each for family in text_string_to_metric_families(self.get("/metrics")) for each in family.samples]
+        assert name in {sample.name for sample in samples}
+        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+    def wait_until_settled(self):
+        until(lambda: self.metric("vedette_in_flight") == 0)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition):
+    give_up_s = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < give_up_s, "it never happened"
+        time.sleep(0.02)
+
+
+def message(frame, **fields):
+    header = {"shape": frame.shape, "dtype": frame.dtype.name, "color": "rgb", **fields}
+    return [json.dumps(header).encode(), frame.tobytes()]
+
+
+def read(source: zmq.Socket, count):
+    return [json.loads(source.recv_multipart()[-1]) for _ in range(count)]
+
+
+def ipc(folder: Path, name):
+    return f"ipc://{folder}/{name}"
