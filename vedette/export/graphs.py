@@ -17,9 +17,17 @@ INPUT_NAME = "frames"
 
 def parse(content: bytes) -> onnx.ModelProto:
     model = onnx.load_model_from_string(content)
-    if any(tensor.external_data for tensor in model.graph.initializer):
+    if _names_a_file(model):
         raise BundleError("a graph keeps its weights in another file; a bundle's graphs must be self-contained")
     return model
+
+
+def _names_a_file(part: Any) -> bool:
+    """Tensors also sit in attributes, subgraphs and functions, and any of them can."""
+    if isinstance(part, onnx.TensorProto):
+        return bool(part.external_data)
+    children = (value for field, value in part.ListFields() if field.message_type)
+    return any(any(map(_names_a_file, [child] if hasattr(child, "ListFields") else child)) for child in children)
 
 
 def constants(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
