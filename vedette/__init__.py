@@ -7,14 +7,21 @@ from vedette.errors import VedetteError
 
 if TYPE_CHECKING:
     from vedette.build import load
+    from vedette.export.own_models import export_models
     from vedette.kernels.cpu import ssim
     from vedette.runtime.client import Client
     from vedette.runtime.decision import Decision
 
-__all__ = ["Client", "Decision", "VedetteError", "load", "ssim"]
+__all__ = ["Client", "Decision", "VedetteError", "export_models", "load", "ssim"]
 
 # Imported on first use, so that a camera's client does not load an inference library.
-_HOMES = {"Client": "runtime.client", "Decision": "runtime.decision", "load": "build", "ssim": "kernels.cpu"}
+_HOMES = {
+    "Client": "runtime.client",
+    "Decision": "runtime.decision",
+    "export_models": "export.own_models",
+    "load": "build",
+    "ssim": "kernels.cpu",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -73,6 +73,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     fusion: StoredFile | None = None  # .npz: the Weighted Model Calibration network; without it, logits are averaged
     calibration: Calibration | None = None
 
+    def __post_init__(self) -> None:
+        if not (found := self.calibration):
+            return
+        if not found.thresholds or not set(found.thresholds) <= set(self.checks):
+            raise ValueError(f"it has thresholds for {list(found.thresholds)}; expected some of {self.checks}")
+        if found.exit_rule and {len(found.exit_rule.spreads), len(found.exit_rule.unsettled)} != {
+            len(self.members) - 1
+        }:
+            raise ValueError(f"its early-exit rule was not fitted to {len(self.members)} members")
+
     @property
     def checks(self) -> list[Check]:
         """Every score, in the order that they are checked."""
@@ -105,14 +115,14 @@ class Bundle:
         if not path.is_file():
             raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST_NAME}; `vedette train` makes one")
         try:
-            text = path.read_text("utf-8-sig")
+            text = _inside(folder, path).read_text("utf-8-sig")
             version = msgspec.json.decode(text, type=_Versioned).format_version
             if version != FORMAT_VERSION:
                 raise BundleError(
                     f"{folder} has format {version} and this release reads {FORMAT_VERSION}; upgrade Vedette"
                 )
             manifest = msgspec.json.decode(text, type=Manifest)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BundleError(f"{path} is damaged ({error}); copy the bundle again") from error
         if manifest.ssim_convention != SSIM_CONVENTION:
             raise BundleError(f"{path} asks for SSIM as {manifest.ssim_convention!r}; expected {SSIM_CONVENTION!r}")
@@ -135,7 +145,7 @@ class Bundle:
         path = self.folder / stored.name
         if not path.is_file():
             raise BundleError(f"{path} is missing; copy the bundle again")
-        content = path.read_bytes()
+        content = _inside(self.folder, path).read_bytes()
         if hashlib.sha256(content).hexdigest() != stored.sha256:
             raise BundleError(f"{path} is damaged: its checksum is not the manifest's; copy the bundle again")
         return content
@@ -158,6 +168,12 @@ class Bundle:
         for path in self.folder.iterdir():
             if re.fullmatch(_STORED_NAME, path.name) and path.name not in named:
                 path.unlink()
+
+
+def _inside(folder: Path, path: Path) -> Path:
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise BundleError(f"{path} is a link to a file outside the bundle; copy the bundle with `cp -rL`")
+    return path
 
 
 def store(folder: Path, stem: str, suffix: str, content: bytes) -> StoredFile:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def compiled_engines(
     bundle: Bundle, backend: Backend, precision: Precision, ranges: dict[str, Ranges]
 ) -> dict[str, bytes]:
-    """From the cache, or built now. The file's name covers all that an engine is tied to, so a stale one is never read."""
+    """From the cache, or built now. The file's name covers all that an engine is tied to, so no stale one is read."""
     manifest = bundle.manifest
     staged = bool(manifest.calibration and manifest.calibration.exit_rule)
     recipe = [manifest.graphs, manifest.checks, staged, _rewriter_checksum(), backend.identity(), backend.max_batch]

@@ -1,29 +1,44 @@
 """The `vedette` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
 
-import importlib.metadata
 import logging
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from vedette.cli import bundles
+from vedette.cli import bundles, demo, doctor, measure, stream
 from vedette.errors import VedetteError
 
-_EXTRAS = dict.fromkeys(("torch", "onnxscript", "safetensors", "sklearn", "matplotlib", "jinja2"), "train")
+_EXTRAS = dict.fromkeys(("torch", "onnxscript", "safetensors", "sklearn", "skimage", "matplotlib", "jinja2"), "train")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for command in (
-    bundles.train,
-    bundles.calibrate,
-):
-    app.command()(command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "train": bundles.train,
+    "export": bundles.export,
+    "calibrate": bundles.calibrate,
+    "build": bundles.build,
+    "serve": stream.serve,
+    "classify": stream.classify,
+    "send": stream.send,
+    "watch": stream.watch,
+    "keys": stream.keys,
+    "eval": measure.evaluate,
+    "bench": measure.bench,
+    "inspect": measure.inspect,
+    "doctor": doctor.doctor,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"vedette {importlib.metadata.version('vedette')}")
+        from importlib.metadata import version
+
+        print(f"vedette {version('vedette')}")
         raise typer.Exit
 
 

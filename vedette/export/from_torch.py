@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from vedette.errors import EngineError
 from vedette.export import graphs
@@ -53,43 +55,48 @@ class MemberGraph(_FromFrames):
 
 
 def to_onnx(module: _FromFrames, frames: Pixels) -> bytes:
-    """Export, then run `frames` through both. Raises EngineError if they differ."""
-    module.eval()
-    example = torch.from_numpy(np.repeat(frames[:1], 2, axis=0))
+    model = checked_export(module, torch.tensor(frames), graphs.INPUT_NAME, module.output_names)
+    return graphs.assemble(
+        model.graph.node, graphs.constants(model.graph), model.graph.input, model.graph.output
+    ).SerializeToString()
+
+
+def checked_export(
+    source: nn.Module | ExportedProgram, batch: Tensor, input_name: str, output_names: Sequence[str]
+) -> onnx.ModelProto:
+    """Export, then run `batch` through both. Raises EngineError if they differ."""
+    is_module = isinstance(source, nn.Module)  # a program's batch is whatever it was traced with
+    module = source.eval() if isinstance(source, nn.Module) else source.module()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it reports each torchvision operator that it lacks
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         program = torch.onnx.export(
-            module,
-            (example,),
-            input_names=[graphs.INPUT_NAME],
-            output_names=list(module.output_names),
-            dynamic_shapes=({0: "batch"},),
+            source,
+            (batch,),
+            input_names=[input_name],
+            output_names=list(output_names),
+            dynamic_shapes=({0: "batch"},) if is_module else None,
             opset_version=graphs.OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
-    exported = program.model_proto
-    if (opset := next(entry.version for entry in exported.opset_import if not entry.domain)) != graphs.OPSET:
+    model = program.model_proto
+    if (opset := next(entry.version for entry in model.opset_import if not entry.domain)) != graphs.OPSET:
         raise EngineError(f"PyTorch exported opset {opset}; expected {graphs.OPSET}")
-    graph = exported.graph
-    model = graphs.assemble(graph.node, graphs.constants(graph), graph.input, graph.output)
-    onnx.checker.check_model(model)
-    content = model.SerializeToString()
-    check_against_torch(content, module, frames)
-    return content
+    for part in (batch, batch[:1]) if is_module else (batch,):
+        check_against_torch(model, module, part)
+    return model
 
 
-def check_against_torch(content: bytes, module: _FromFrames, frames: Pixels) -> None:
-    session = open_session(content)
-    for batch in (frames[:1], frames):
-        with torch.no_grad():
-            expected = [output.numpy() for output in module(torch.from_numpy(batch))]
-        for name, ours, theirs in zip(module.output_names, session.run(None, {"frames": batch}), expected, strict=True):
-            allowed = 1 if theirs.dtype == np.uint8 else 1e-3 * max(1, np.abs(theirs).max())
-            error = np.abs(ours.astype(np.float32) - theirs).max() if ours.shape == theirs.shape else np.inf
-            if not error <= allowed:
-                raise EngineError(
-                    f"the exported `{name}` differs from PyTorch's by {error:.3g}; expected {allowed:.3g}"
-                )
+def check_against_torch(model: onnx.ModelProto, module: nn.Module, batch: Tensor) -> None:
+    exported = open_session(model.SerializeToString()).run(None, {model.graph.input[0].name: batch.numpy()})
+    with torch.no_grad():
+        expected = [output.numpy() for output in tree_leaves(module(batch))]
+    for output, ours, theirs in zip(model.graph.output, exported, expected, strict=True):
+        allowed = 1 if theirs.dtype == np.uint8 else 1e-3 * max(1, np.abs(theirs).max())
+        error = np.abs(ours.astype(np.float32) - theirs).max() if ours.shape == theirs.shape else np.inf
+        if not error <= allowed:
+            raise EngineError(
+                f"the exported `{output.name}` is {error:.3g} off PyTorch's; expected at most {allowed:.3g}"
+            )

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.bundle import Check
-from vedette.errors import EngineError
+from vedette.errors import BundleError, EngineError
 from vedette.images import Pixels
 from vedette.runtime.cascade import Cascade
+from vedette.runtime.fusion import Votes
 from vedette.runtime.outcome import Outcome
 
 MAX_CHANGED_SHARE = 0.02
@@ -31,7 +32,13 @@ def check(cascade: Cascade) -> Agreement:
     expected = Outcome(len(stored["frames"]), bundle.manifest.checks, {})
     expected.scores, expected.labels = stored["scores"], stored["labels"]
     # Every frame gets every score: otherwise a broken tier could hide behind a sound one.
-    agreement = compare(cascade.run(stored["frames"], {}), expected, bundle.calibration.thresholds)
+    votes: list[Votes] = []
+    actual = cascade.run(stored["frames"], {}, votes)
+    if votes and (outputs := votes[0].shape[2] - 2) != len(bundle.manifest.classes):
+        raise BundleError(
+            f"{bundle.folder} names {len(bundle.manifest.classes)} classes, but its members have {outputs}"
+        )
+    agreement = compare(actual, expected, bundle.calibration.thresholds)
     _check_buckets(cascade, stored["frames"], expected)
     return agreement
 

@@ -57,7 +57,7 @@ class _Block(nn.Module):
 class Member(nn.Module):
     """ResNet-18 (He et al. 2016) with a linear feature layer and a head without bias, as Objectosphere wants.
 
-    `width` 64 with the `quarter` stem is the original. The other stems suit small frames, which cannot spare the pixels.
+    `width` 64 with the `quarter` stem is the original. The other stems suit small frames.
     """
 
     def __init__(self, channels: int, classes: int, width: int, stem: Stem) -> None:

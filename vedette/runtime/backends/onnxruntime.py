@@ -1,6 +1,7 @@
 """ONNX Runtime on the CPU. Its FP32 results are also the reference that other engines are checked against."""
 
 import os
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 
@@ -13,10 +14,14 @@ from vedette.runtime.backends.base import Backend, Engine, Int8Style
 onnxruntime.disable_telemetry_events()
 
 
-def open_session(graph: bytes) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes, folded_copy: Path | None = None) -> onnxruntime.InferenceSession:
+    """`folded_copy` gets the graph with its constants folded, still in standard operators."""
     options = onnxruntime.SessionOptions()
+    if folded_copy:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(folded_copy)
     options.intra_op_num_threads = cpu.thread_count()
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # errors are raised anyway
     # Each session has its own threads, and the tiers take turns: one that kept spinning would slow the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:

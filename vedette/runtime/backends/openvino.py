@@ -1,5 +1,6 @@
 """OpenVINO on the CPU."""
 
+# ruff: noqa: E402
 import sys
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # if importable, it reports the import below

@@ -1,0 +1,105 @@
+"""Train and evaluate every protocol: python -m bench.protocols DATA_FOLDER WORK_FOLDER [NAME...]
+
+Run it again after a kill: finished networks, bundles and results are kept. It prints the tables of docs/accuracy.md.
+"""
+
+import argparse
+import json
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+import vedette
+from bench.protocols import detectors, tables
+from bench.protocols.data import PROTOCOLS, Protocol
+from vedette.bundle import ENSEMBLE_CHECKS, MANIFEST_NAME, Bundle
+from vedette.evaluation.evaluate import Evaluation
+from vedette.storage import write_atomically
+from vedette.training import material, weights
+from vedette.training.recipe import Recipe
+from vedette.training.train import train
+
+
+def variants(name: str, recipe: Recipe) -> dict[str, tuple[Recipe, str]]:
+    """Further bundles made of the same networks: each one's recipe, and the pattern of the weights that it shares."""
+    if name.startswith("sim-to-real"):
+        return {"one member": (replace(recipe, members=replace(recipe.members, count=1)), "member-00.*")}
+    if name == "signs-full-width":
+        return {}
+    weighted = {"weighted fusion": (replace(recipe, fusion="weighted"), "*.safetensors")}
+    rmse = {"RMSE watchdog": (replace(recipe, watchdog=replace(recipe.watchdog, error="rmse")), "member-*")}
+    return weighted | rmse if name == "signs" else weighted
+
+
+def trained(protocol: Protocol, recipe: Recipe, data: Path, work: Path, folder: Path) -> Bundle:
+    if (folder / MANIFEST_NAME).exists() and len(Bundle.open(folder).manifest.members) == recipe.members.count:
+        return Bundle.open(folder)
+    measured = protocol.measured_file(data), protocol.measured_frames or None
+    return train(protocol.training_file(data, work), folder, recipe, None, *measured)
+
+
+def evaluated(protocol: Protocol, bundle: Bundle, data: Path, work: Path) -> Evaluation:
+    with vedette.load(bundle.folder, precision="int8") as cascade:
+        return Evaluation(cascade, *protocol.test_frames(data, work, bundle.manifest))
+
+
+def run(name: str, data: Path, work: Path) -> dict[str, Any]:
+    protocol = PROTOCOLS[name]
+    recipe = protocol.recipe
+    bundle = trained(protocol, recipe, data, work, work / name)
+    evaluation = evaluated(protocol, bundle, data, work)
+
+    guards = [check for check in evaluation.checks if check not in ENSEMBLE_CHECKS]
+    subsets = {f"without {left}": [each for each in evaluation.checks if each != left] for left in evaluation.checks}
+    subsets |= {"guards alone": guards} if guards else {}
+    ablation = {title: evaluation.strictness_survived(checks) for title, checks in subsets.items()}
+    measured = protocol.measured_file(data), protocol.measured_frames or None
+    training = material.gather(recipe, protocol.training_file(data, work), None, *measured).training
+    peers = detectors.scores(bundle, recipe, training, evaluation.frames)
+    brightness = evaluation.measure(evaluation.frames.mean(axis=(1, 2, 3))).auroc
+
+    result = {
+        "members": len(bundle.manifest.members),
+        "keep": bundle.calibration.keep,
+        "keep_interval": bundle.calibration.keep_interval,
+        "summary": evaluation.summary(),
+        "brightness_auroc": np.maximum(brightness, 1 - brightness).item(),
+        "ablation": {title: evaluation.measure(scores) for title, scores in ablation.items()},
+        "detectors": {title: evaluation.measure(scores) for title, scores in peers.items()},
+        "variants": {},
+    }
+    for title, (other_recipe, shared) in variants(name, recipe).items():
+        folder = work / f"{name}-{title.lower().replace(' ', '-')}"
+        (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
+        for path in (bundle.folder / weights.FOLDER_NAME).glob(shared):
+            shutil.copy(path, folder / weights.FOLDER_NAME)
+        other = trained(protocol, other_recipe, data, work, folder)
+        result["variants"][title] = evaluated(protocol, other, data, work).summary()
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(PROTOCOLS)}; by default all")
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("vedette").setLevel(logging.INFO)
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    results = {}
+    for name in arguments.names or PROTOCOLS:
+        path = arguments.work / f"{name}.json"
+        if not path.exists():
+            write_atomically(path, msgspec.json.format(msgspec.json.encode(run(name, arguments.data, arguments.work))))
+        results[name] = json.loads(path.read_bytes())
+    print(tables.markdown(results))
+
+
+if __name__ == "__main__":
+    main()

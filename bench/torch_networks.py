@@ -1,0 +1,29 @@
+"""A trained bundle's networks as PyTorch modules, for the peers that need them."""
+
+import safetensors.torch
+
+from vedette.bundle import Bundle
+from vedette.training.loop import Network
+from vedette.training.networks import Autoencoder, Gate, Member
+from vedette.training.recipe import Recipe
+from vedette.training.weights import Checkpoint
+
+
+def _loaded(network: Network, bundle: Bundle, name: str) -> Network:
+    network.load_state_dict(safetensors.torch.load_file(Checkpoint(bundle.folder, name, "").path))
+    return network.eval().requires_grad_(False)
+
+
+def load_members(bundle: Bundle, recipe: Recipe) -> list[Member]:
+    manifest = bundle.manifest
+    settings = recipe.for_data(manifest.frame, 1).members
+    return [
+        _loaded(Member(manifest.frame.shape[2], len(manifest.classes), settings.width, settings.stem), bundle, name)
+        for name in (stored.name.partition(".")[0] for stored in manifest.members)
+    ]
+
+
+def load_guards(bundle: Bundle, recipe: Recipe) -> tuple[Autoencoder, Gate]:
+    shape, settings = bundle.manifest.frame.shape, recipe.watchdog
+    autoencoder = _loaded(Autoencoder(shape, settings.width, settings.latents), bundle, "autoencoder")
+    return autoencoder, _loaded(Gate(shape, settings.width), bundle, "gate")

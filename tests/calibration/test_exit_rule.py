@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from vedette.calibration import exit_rule
+from vedette.runtime.early_exit import EarlyExit
+from vedette.runtime.fusion import scores_of, summarise
+
+MEMBERS = 12
+
+
+def votes(rng, count, noise=(1,) * MEMBERS):
+    """Three logits, a magnitude and a closeness: what each frame is, plus each member's error."""
+    truth = rng.normal([9, 0, 0, 50, 0], [3, 1, 1, 10, 0.3], (count, 5))
+    errors = rng.normal(0, [1, 1, 1, 4, 0.1], (count, len(noise), 5)) * np.array(noise)[:, None]
+    return (truth[:, None] + errors).astype(np.float32)
+
+
+def answers(statistics, labels, thresholds):
+    scores = scores_of(statistics)
+    return np.where(np.all([scores[name] >= least for name, least in thresholds.items()], axis=0), labels, -1)
+
+
+@pytest.mark.parametrize("thresholds", [{"magnitude": 25, "familiarity": -0.4}, {"confidence": 0.8}])
+def test_new_frames_leave_early_within_the_budget(thresholds):
+    rng = np.random.default_rng(0)
+    rule = exit_rule.fit(votes(rng, 8000), votes(rng, 0), thresholds, thresholds, budget=0.002)
+    new = votes(rng, 30_000)
+    new[:1000, :, 3:] -= 45, 2
+    new[:1000, :, 0] = new[:1000, :, 1]
+    early_exit = EarlyExit(rule, thresholds)
+    decided, used = np.zeros(len(new), int), np.zeros(len(new), int)
+    for members in range(MEMBERS, 0, -1):
+        labels, statistics = summarise(new[:, :members].mean(axis=1, dtype=float))
+        leaves = early_exit.settled(statistics, members) if members < MEMBERS else np.ones(len(new), bool)
+        decided[leaves], used[leaves] = answers(statistics, labels, thresholds)[leaves], members
+        if members == MEMBERS:
+            final = decided.copy()
+    assert 0 < (decided != final).mean() <= 0.002
+    assert used[1000:].mean() < 2.5
+    assert used[:1000].mean() < 5
+
+
+def test_steady_members_go_first():
+    order = exit_rule.order_members(votes(np.random.default_rng(1), 2000, noise=(3, 1, 3, 0.3, 3)))
+    assert order[:2] == [3, 1]
+    assert sorted(order) == list(range(5))

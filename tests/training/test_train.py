@@ -1,0 +1,114 @@
+import subprocess
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import vedette
+from tests.command import command, output_of, refusal_of
+from vedette import confusers
+from vedette.bundle import Bundle
+from vedette.training import losses, signs, watchdog
+from vedette.training.loop import Run
+from vedette.training.networks import Autoencoder, Generator
+from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings
+from vedette.training.train import train
+
+CLASSES = "no entry", "priority road", "yield"
+RECIPE = """
+size = [19, 22]
+keep = 0.95
+[members]
+count = 2
+width = 8
+stem = "half"
+steps = 90
+batch_size = 48
+[watchdog]
+width = 8
+steps = 60
+"""
+
+
+def accuracy(cascade, frames, labels):
+    return np.mean([each.label == CLASSES[label] for each, label in zip(cascade.classify(frames), labels, strict=True)])
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training")
+    for index, (frame, label) in enumerate(zip(*signs.render(CLASSES, 200, seed=0), strict=True)):
+        (folder / "data" / CLASSES[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(frame).save(folder / "data" / CLASSES[label] / f"{index}.png")
+    (folder / "recipe.toml").write_text(RECIPE)
+    return folder
+
+
+def arguments(work, name):
+    return "train", work / "data", "--out", work / name, "--recipe", work / "recipe.toml"
+
+
+@pytest.fixture(scope="module")
+def trained(work):
+    output_of(*arguments(work, "whole"))
+    return work / "whole"
+
+
+def test_a_folder_of_images_becomes_a_bundle_that_serves(trained):
+    cascade = vedette.load(trained)
+    assert accuracy(cascade, *signs.render(CLASSES, 100, seed=1)) > 0.85
+    assert (
+        np.mean([each.status == "rejected" for each in cascade.classify(signs.render_backgrounds(200, seed=1))]) > 0.7
+    )
+
+
+def test_a_killed_training_resumes_to_the_same_networks(work, trained):
+    first = work / "killed" / "weights" / "member-00.safetensors"
+    with subprocess.Popen(command(*arguments(work, "killed")), stderr=subprocess.DEVNULL) as process:
+        while not first.exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert not (work / "killed" / "manifest.json").exists()
+    written_ns = first.stat().st_mtime_ns
+    output_of(*arguments(work, "killed"))
+    assert first.stat().st_mtime_ns == written_ns
+    resumed, whole = (
+        {graph.sha256 for graph in Bundle.open(path).manifest.graphs} for path in (first.parents[1], trained)
+    )
+    assert resumed == whole
+    assert len(whole) == 4
+
+
+def test_other_settings_do_not_overwrite_a_training(work, trained):
+    assert "choose another --out" in refusal_of(*arguments(work, "whole"), "--seed", 1)
+
+
+def test_grey_frames_with_weighted_fusion_and_an_rmse_watchdog_alone(work):
+    recipe = Recipe(
+        size=(20, 20),
+        color="gray",
+        keep=0.9,
+        fusion="weighted",
+        calibration_share=0.4,
+        members=MemberSettings(count=2, width=8, stem="half", steps=90, batch_size=48),
+        watchdog=WatchdogSettings(gate=False, error="rmse", width=8, steps=30),
+    )
+    bundle = train(work / "data", work / "weighted", recipe)
+    assert list(bundle.calibration.thresholds) == ["rmse", "magnitude", "familiarity"]
+    assert accuracy(vedette.load(bundle.folder), *signs.render(CLASSES, 100, seed=1)) > 0.75
+    assert "not possible: weighted fusion" in output_of("inspect", bundle.folder)
+
+
+def test_the_generator_s_images_score_where_it_aims():
+    known = signs.render(CLASSES, 100, seed=0, size_px=20)[0]
+    sources, known = torch.from_numpy(confusers.generate(known, 400, seed=0)), torch.from_numpy(known)
+    run = Run(0, 120, torch.device("cpu"))
+    autoencoder = watchdog.fit_autoencoder(run, partial(Autoencoder, (20, 20, 3), 8, 12), known, sources, losses.ssim)
+    before = watchdog.similarities(autoencoder, sources, losses.ssim)
+    aim = before.median().item() + 0.2
+    generator = watchdog.fit_generator(run, partial(Generator, 3), autoencoder, sources, losses.ssim, aim)
+    moved = watchdog.boundary_images(generator, autoencoder, sources, losses.ssim, aim)
+    assert (watchdog.similarities(autoencoder, moved, losses.ssim) - aim).abs().median() < 0.05

@@ -1,0 +1,1 @@
+"""`vedette bench`: how fast a bundle runs on this device."""

@@ -1,0 +1,137 @@
+"""Commands that describe and measure a bundle."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vedette.cli.options import AsJson, BackendName, BundlePath, EarlyExit, PrecisionName
+from vedette.cli.tables import print_json, print_table
+
+_CLASSES_LISTED = 50
+
+
+def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
+    """Check a bundle's files, and show its tiers, thresholds and promise."""
+    import msgspec
+
+    from vedette.bundle import Bundle
+
+    opened = Bundle.open(bundle)
+    opened.verify()
+    manifest, found = opened.manifest, opened.manifest.calibration
+    if as_json:
+        print_json({"id": opened.id, **msgspec.to_builtins(manifest)})
+        return
+    frame, classes = manifest.frame, manifest.classes
+    guards = {f"autoencoder ({manifest.reconstruction_error})": manifest.autoencoder, "gate": manifest.gate}
+    ensemble = f"{len(manifest.members)} members, {'weighted fusion' if manifest.fusion else 'averaged'}"
+    rows = [
+        ("bundle", f"{opened.id}, format {manifest.format_version}"),
+        ("frames", f"{frame.width}×{frame.height} {frame.color}, {frame.resize} resizing"),
+        (f"{len(classes)} classes", ", ".join(classes[:_CLASSES_LISTED]) + ", …" * (len(classes) > _CLASSES_LISTED)),
+        ("tiers", " → ".join([*(name for name, graph in guards.items() if graph), ensemble])),
+    ]
+    if found is None:
+        print_table([*rows, ("thresholds", f"none yet: run `vedette calibrate {bundle} --known DATA`")])
+        return
+    if found.exit_rule:
+        early_exit = f"on, fitted to change at most {found.exit_rule.budget:.2%} of decisions"
+    elif manifest.fusion:
+        early_exit = "not possible: weighted fusion needs every member's logits"
+    else:
+        early_exit = (
+            "off: calibrated with no budget for it" if len(manifest.members) > 1 else "not possible: one member"
+        )
+    lowest, highest = found.keep_interval
+    rows += [
+        ("thresholds", ", ".join(f"{check} ≥ {value:.4g}" for check, value in found.thresholds.items())),
+        ("keeps", f"{found.keep:.2%} of known frames; 95% confidence interval {lowest:.2%} to {highest:.2%}"),
+        ("calibrated", f"on {found.frames:,} frames, with {found.backend} {found.precision}"),
+        ("early exit", early_exit),
+    ]
+    print_table(rows)
+
+
+def evaluate(
+    bundle: BundlePath,
+    known: Annotated[Path, typer.Option(metavar="DATA", help="Labelled frames of the bundle's classes.")],
+    unknown: Annotated[list[Path], typer.Option(metavar="DATA", help="Frames that should be rejected. Repeatable.")],
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,
+    as_json: AsJson = False,
+    backend: BackendName = None,
+    precision: PrecisionName = None,
+    early_exit: EarlyExit = True,
+) -> None:
+    """Measure accuracy and rejection on frames that were not used to train or calibrate."""
+    import numpy as np
+
+    from vedette import build, datasets
+    from vedette.evaluation.evaluate import Evaluation, rows
+
+    with build.load(bundle, backend, precision, early_exit=early_exit) as cascade:
+        frame_format = cascade.bundle.manifest.frame
+        others = np.concatenate([datasets.load(path, frame_format).frames for path in unknown])
+        evaluation = Evaluation(cascade, datasets.load(known, frame_format), others)
+    if as_json:
+        print_json(evaluation.summary())
+    else:
+        headline, table = rows(evaluation.summary())
+        print_table(headline)
+        print_table(table[1:], table[0])
+    if report:
+        from vedette.evaluation.report import write
+
+        write(evaluation, report)
+
+
+def bench(
+    bundle: BundlePath,
+    frames: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="By default, the bundle's reference frames.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0.01, max=60, help="For each measurement.")] = 1.0,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw latency against load.")] = None,
+    as_json: AsJson = False,
+    backend: BackendName = None,
+    precision: PrecisionName = None,
+    early_exit: EarlyExit = True,
+) -> None:
+    """Time the tiers, batch sizes, and a real server under load, on this device."""
+    from vedette.benchmark import measure
+
+    if plot:
+        from vedette.benchmark.plot import write  # now, so that a missing extra does not waste the run
+
+    results = measure.run(bundle, frames, seconds, backend, precision, early_exit)
+    if as_json:
+        print_json(results)
+    else:
+        served = f"{results.served_frames_per_s:,.0f} frames/s; {results.served_round_trip_ms:.2f} ms one at a time"
+        workload = f"{results.frames:,} distinct, needing {results.members_per_frame:.2f} members each"
+        print_table(
+            [
+                *results.hardware.items(),
+                ("engines", ", ".join(results.engines)),
+                ("frames", workload),
+                ("ZeroMQ", served),
+            ]
+        )
+        print_table([(tier, f"{us:.1f}") for tier, us in results.tier_us_per_frame.items()], ["tier", "µs a frame"])
+        print_table(
+            [(str(each.batch), f"{each.frames_per_s:,.0f}", f"{each.median_ms:.2f}") for each in results.batches],
+            ["batch", "frames/s", "median ms"],
+        )
+        print_table(
+            [
+                (
+                    f"{each.offered_per_s:,.0f}",
+                    f"{each.answered_per_s:,.0f}",
+                    *(f"{ms:.2f}" for ms in (each.p50_ms, each.p95_ms, each.p99_ms)),
+                )
+                for each in results.loads
+            ],
+            ["offered frames/s", "answered frames/s", "p50 ms", "p95 ms", "p99 ms"],
+        )
+    if plot:
+        write(results, plot)

@@ -1,0 +1,143 @@
+"""`vedette eval`: run known and unknown frames through a cascade, and measure it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import accuracy_score
+
+from vedette.bundle import ENSEMBLE_CHECKS, Check
+from vedette.calibration import thresholds
+from vedette.calibration.calibrate import score, shares_of
+from vedette.datasets import Dataset
+from vedette.errors import InputError
+from vedette.evaluation.metrics import Separation, separation
+from vedette.images import Pixels
+from vedette.runtime.cascade import Cascade
+from vedette.runtime.fusion import scores_of, summarise
+
+
+class Summary(msgspec.Struct):
+    bundle: str
+    backend: str
+    precision: str
+    known_frames: int
+    unknown_frames: int
+    accuracy: float  # of the whole ensemble's label, on every known frame
+    cascade: Separation  # from sweeping `keep`
+    unguarded: Separation  # the same, without the autoencoder and the gate
+    by_check: dict[str, Separation]  # each score alone
+    # As served: with the bundle's thresholds, and early exit unless it was turned off.
+    knowns_kept: float
+    accuracy_when_kept: float | None
+    unknowns_accepted: float
+    knowns_rejected_by: dict[str, int]
+    unknowns_rejected_by: dict[str, int]
+    members_per_known_frame: float
+    changed_by_early_exit: float
+
+
+class Evaluation:
+    def __init__(self, cascade: Cascade, known: Dataset, unknown: Pixels) -> None:
+        self.bundle = bundle = cascade.bundle
+        self.backend, self.precision = cascade.backend_name, cascade.precision
+        self.frames = np.concatenate([known.frames, unknown])
+        self.truth = np.r_[_labels_in(bundle.manifest.classes, known), np.full(len(unknown), -1)]
+        self.is_known = self.truth >= 0
+        self.complete, self.votes = score(cascade, self.frames)
+        self.served = cascade.run(self.frames, bundle.calibration.thresholds)
+        self.is_right = self.complete.labels == self.truth
+        self.checks = list(bundle.calibration.thresholds)
+        stored = bundle.arrays(bundle.calibration.scores)["scores"]
+        self._calibration_scores = dict(zip(bundle.manifest.checks, stored, strict=True))
+
+    def strictness_survived(self, checks: Sequence[Check]) -> NDArray[np.intp]:
+        """A score for a cascade of these checks: how far `keep` can be lowered before each frame is rejected."""
+        settings = thresholds.sweep(self._calibration_scores, shares_of(checks))
+        return np.sum([thresholds.passes(self.complete.scores_by_check, each) for each in settings], axis=0)
+
+    @cached_property
+    def curves(self) -> dict[str, NDArray[np.generic]]:
+        unguarded = [check for check in self.checks if check in ENSEMBLE_CHECKS]
+        return {
+            "cascade": self.strictness_survived(self.checks),
+            "unguarded": self.strictness_survived(unguarded),
+            **{str(check): scores for check, scores in self.complete.scores_by_check.items()},
+        }
+
+    def measure(self, scores: NDArray[np.generic]) -> Separation:
+        return separation(scores, self.is_known, self.is_right)
+
+    def by_members(self, members: int) -> tuple[float, Separation]:
+        """Accuracy, and the separation of the last check, when only the first members are averaged."""
+        labels, statistics = summarise(self.votes[:, :members].mean(axis=1, dtype=np.float64))
+        is_right = labels == self.truth
+        scores = scores_of(statistics)[self.checks[-1]]
+        return float(is_right[self.is_known].mean()), separation(scores, self.is_known, is_right)
+
+    def summary(self) -> Summary:
+        known, answers = self.is_known, self.served.answers
+        kept = known & (answers >= 0)
+        measured = {name: self.measure(scores) for name, scores in self.curves.items()}
+
+        def rejected_by(rows: NDArray[np.bool_]) -> dict[str, int]:
+            failed = self.served.failed_check[rows]
+            return {check: int((failed == self.served.checks.index(check)).sum()) for check in self.checks}
+
+        return Summary(
+            bundle=self.bundle.id,
+            backend=self.backend,
+            precision=self.precision,
+            known_frames=int(known.sum()),
+            unknown_frames=int((~known).sum()),
+            accuracy=float(accuracy_score(self.truth[known], self.complete.labels[known])),
+            cascade=measured.pop("cascade"),
+            unguarded=measured.pop("unguarded"),
+            by_check=measured,
+            knowns_kept=float(kept.sum() / known.sum()),
+            accuracy_when_kept=float(accuracy_score(self.truth[kept], answers[kept])) if kept.any() else None,
+            unknowns_accepted=float((answers[~known] >= 0).mean()),
+            knowns_rejected_by=rejected_by(known),
+            unknowns_rejected_by=rejected_by(~known),
+            members_per_known_frame=float(self.served.members[known].mean()),
+            changed_by_early_exit=float((answers != self.complete.under(self.served.thresholds).answers).mean()),
+        )
+
+
+def _labels_in(classes: list[str], known: Dataset) -> NDArray[np.int64]:
+    strangers = [known.classes[label] for label in np.unique(known.labels) if known.classes[label] not in classes]
+    if strangers:
+        raise InputError(
+            f"the known frames have {len(strangers)} classes that the bundle lacks, such as {strangers[0]!r};"
+            f" classes are matched by name, and the bundle's first is {classes[0]!r}"
+        )
+    return known.only(classes).labels
+
+
+def rows(summary: Summary) -> tuple[list[tuple[str, str]], list[tuple[str, ...]]]:
+    """The figures in words, for the terminal and the report: the headline ones, then a table with a heading row."""
+    when_kept = "none kept" if summary.accuracy_when_kept is None else f"{summary.accuracy_when_kept:.2%}"
+    headline = [
+        ("frames", f"{summary.known_frames:,} known, {summary.unknown_frames:,} unknown"),
+        ("engines", f"{summary.backend} {summary.precision}, bundle {summary.bundle}"),
+        ("accuracy on knowns", f"{summary.accuracy:.2%}"),
+        ("AUROC", f"{summary.cascade.auroc:.4f}"),
+        ("OSCR", f"{summary.cascade.oscr:.4f}"),
+        ("unknowns accepted at 95% of knowns kept", f"{summary.cascade.unknowns_accepted_at_95_kept:.2%}"),
+        ("unknowns accepted at 99% of knowns kept", f"{summary.cascade.unknowns_accepted_at_99_kept:.2%}"),
+        ("as served: knowns kept", f"{summary.knowns_kept:.2%}"),
+        ("as served: accuracy on those kept", when_kept),
+        ("as served: unknowns accepted", f"{summary.unknowns_accepted:.2%}"),
+        ("as served: members per known frame", f"{summary.members_per_known_frame:.2f}"),
+        ("as served: decisions changed by early exit", f"{summary.changed_by_early_exit:.2%}"),
+    ]
+    table: list[tuple[str, ...]] = [("score", "AUROC", "OSCR", "knowns rejected", "unknowns rejected")]
+    for name, each in {**summary.by_check, "unguarded": summary.unguarded, "cascade": summary.cascade}.items():
+        counts = (
+            f"{sum(by.values()):,}" if name == "cascade" else f"{by[name]:,}" if name in by else ""
+            for by in (summary.knowns_rejected_by, summary.unknowns_rejected_by)
+        )
+        table.append((name, f"{each.auroc:.4f}", f"{each.oscr:.4f}", *counts))
+    return headline, table
