@@ -94,8 +94,10 @@ class CudaContext:
             finally:
                 driver.Context.pop()
                 self._context.detach()
-                if threading.current_thread() is self._owner:  # elsewhere, detach does not call the driver
-                    call("cuCtxPopCurrent")  # detach pushes a primary context and leaves it there
+                if threading.get_ident() == self._owner.ident:
+                    call("cuCtxPopCurrent")  # detach pushes a primary context, releases it and leaves it pushed
+                else:
+                    call("cuDevicePrimaryCtxRelease", *call("cuDeviceGet", 0))  # here, detach only forgets it
         except (driver.Error, EngineError, RuntimeError) as error:
             log.warning("the GPU was not released cleanly: %s", error)
 

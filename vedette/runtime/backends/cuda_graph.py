@@ -17,7 +17,7 @@ def capture(context: CudaContext, stream_handle: int, enqueue: Callable[[], None
     finally:
         (graph,) = call("cuStreamEndCapture", stream)
         context.on_close(call, "cuGraphDestroy", graph)
-    (executable,) = call("cuGraphInstantiateWithFlags", graph, 0)
+    (executable,) = call("cuGraphInstantiate", graph, 0)
     context.on_close(call, "cuGraphExecDestroy", executable)
 
     def replay() -> None:

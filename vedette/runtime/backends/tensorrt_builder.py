@@ -1,5 +1,6 @@
 """From an ONNX graph to a serialised TensorRT engine. The network is strongly typed: the graph sets every precision."""
 
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,10 @@ _WORKSPACE_BYTES = 1 << 30  # the default is all of the GPU's memory, which on a
 
 
 def build_engine(library: Library, graph: bytes, buckets: Sequence[int], timing_cache: Path | None) -> bytes:
-    """Profile `i` is tuned for batches of exactly `buckets[i]`."""
+    """A line of JSON with the outputs' names, whose order an engine need not keep, and then TensorRT's own bytes.
+
+    Profile `i` is tuned for batches of exactly `buckets[i]`.
+    """
     trt, checked = library.trt, library.checked
     try:
         builder = trt.Builder(library.logger)
@@ -48,7 +52,13 @@ def build_engine(library: Library, graph: bytes, buckets: Sequence[int], timing_
     engine = bytes(checked(builder.build_serialized_network(network, config), "build the engine"))
     if timing_cache and timings is not None:
         write_atomically(timing_cache, bytes(checked(timings.serialize(), "serialise its timing cache")))
-    return engine
+    output_names = [network.get_output(index).name for index in range(network.num_outputs)]
+    return json.dumps(output_names).encode() + b"\n" + engine
+
+
+def unpack(compiled: bytes) -> tuple[list[str], bytes]:
+    output_names, engine = compiled.split(b"\n", 1)
+    return json.loads(output_names), engine
 
 
 def _attach_timings(library: Library, config: Any, path: Path) -> Any:

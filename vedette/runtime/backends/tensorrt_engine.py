@@ -9,6 +9,7 @@ from vedette.errors import EngineError
 from vedette.runtime.backends import cuda_graph
 from vedette.runtime.backends.cuda_backend import Launch
 from vedette.runtime.backends.cuda_device import CudaDevice, CudaTensor
+from vedette.runtime.backends.tensorrt_builder import unpack
 from vedette.runtime.backends.tensorrt_library import Library
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ class TensorRtEngine:
 
     def __init__(self, library: Library, device: CudaDevice, compiled: bytes, buckets: Sequence[int]) -> None:
         self._trt, self._checked, self._device = library.trt, library.checked, device
-        self._contexts: list[Any] = []
+        self._contexts: list[Any] = []  # never held in a local, which a traceback would keep alive past `_release`
         self._engine: Any = None
         self._runtime: Any = None
         device.context.on_close(self._release)
@@ -27,11 +28,10 @@ class TensorRtEngine:
             self._runtime = self._trt.Runtime(library.logger)
         except TypeError:  # how the bindings report a null from TensorRT
             self._checked(None, "start its runtime")
-        self._engine = self._checked(self._runtime.deserialize_cuda_engine(compiled), "load the engine")
+        names, serialised = unpack(compiled)
+        self._engine = self._checked(self._runtime.deserialize_cuda_engine(serialised), "load the engine")
 
-        names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
-        (self._input,) = [name for name in names if self._engine.get_tensor_mode(name) == self._trt.TensorIOMode.INPUT]
-        names.remove(self._input)
+        (self._input,) = set(map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))) - set(names)
         for profile, bucket in enumerate(buckets):
             self._add_context(profile, bucket)
         self.outputs = [self._output_buffer(name) for name in names]
@@ -60,10 +60,10 @@ class TensorRtEngine:
         """The contexts take turns on one stream, so they share the buffers and the scratch memory."""
         scratch_bytes = self._engine.device_memory_size_v2
         scratch = self._device.context.allocate(scratch_bytes)
-        for context in self._contexts:
-            context.set_device_memory(scratch, scratch_bytes)
+        for profile in range(len(self._contexts)):
+            self._contexts[profile].set_device_memory(scratch, scratch_bytes)
             for name, tensor in tensors.items():
-                self._checked(context.set_tensor_address(name, tensor.address), f"bind `{name}`")
+                self._checked(self._contexts[profile].set_tensor_address(name, tensor.address), f"bind `{name}`")
 
     def _prepare(self, profile: int, bucket: int) -> Launch:
         enqueue = functools.partial(self._enqueue, profile, bucket)
