@@ -1,0 +1,31 @@
+# For a server or workstation with an NVIDIA GPU and a CUDA 13 driver. A Jetson uses install-jetson instead.
+#   docker build -f deploy/Dockerfile -t vedette .
+#   docker run --gpus all -v "$PWD/BUNDLE:/bundle:ro" -v vedette-cache:/cache -p 127.0.0.1:5555-5556:5555-5556 vedette
+
+FROM nvidia/cuda:13.0.1-devel-ubuntu24.04 AS build
+# Ubuntu withdraws superseded packages, so pinning them would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ python3-dev python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/vedette
+WORKDIR /source
+COPY pyproject.toml setup.py README.md ./
+COPY vedette vedette
+RUN /opt/vedette/bin/pip install --no-cache-dir ".[cuda]" "cuda-bindings==13.0.*" "tensorrt-cu13==10.16.1.11"
+
+FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends python3 \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --no-log-init --create-home vedette \
+    && install -d -o vedette /cache
+COPY --from=build /opt/vedette /opt/vedette
+ENV PATH=/opt/vedette/bin:$PATH VEDETTE_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba
+USER 10001
+# Engines are built for the GPU at the first start, and kept here.
+VOLUME /cache
+EXPOSE 5555 5556
+ENTRYPOINT ["vedette"]
+CMD ["serve", "/bundle", "--in", "router+bind:tcp://0.0.0.0:5555", "--out", "pub+bind:tcp://0.0.0.0:5556"]
