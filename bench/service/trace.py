@@ -21,7 +21,7 @@ CONFIGURED_PORTS = {5555, 5556, 9100}
 COMMANDS = {
     "keys": "keys",
     "train": "train known.npz --out trained --members 1 --recipe recipe.toml",
-    "export": "export --member member.onnx --out exported",
+    "export": "export --member member.pt2 --out exported --size 32",
     "calibrate": "calibrate trained --known known.npz",
     "build": "build BUNDLE --backend onnxruntime",
     "inspect": "inspect BUNDLE",
@@ -70,10 +70,11 @@ def _trace_all(folder: Path, bundle: str) -> None:
     """Runs inside the namespace."""
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
-    known, labels = signs.render(signs.KNOWN[:2], 150, seed=0)
+    known, labels = signs.render(signs.KNOWN[:2], 210, seed=0)
     np.savez(folder / "known.npz", images=known, labels=labels)
     np.savez(folder / "unknown.npz", images=signs.render_backgrounds(50, seed=0))
     (folder / "recipe.toml").write_text("members = {width = 4, steps = 30}\nwatchdog = {width = 4, steps = 5}\n")
+    _write_a_users_model(folder / "member.pt2")
 
     def start(name: str) -> subprocess.Popen[bytes]:
         args = [bundle if word == "BUNDLE" else word for word in shlex.split((COMMANDS | SERVICE_COMMANDS)[name])]
@@ -88,8 +89,6 @@ def _trace_all(folder: Path, bundle: str) -> None:
 
     for name in COMMANDS:
         finish(name, start(name))
-        if name == "train":
-            os.link(next(folder.glob("trained/member*.onnx")), folder / "member.onnx")
 
     server, watcher = start("serve"), start("watch")
     try:
@@ -104,6 +103,15 @@ def _trace_all(folder: Path, bundle: str) -> None:
                 os.killpg(process.pid, signal.SIGTERM)
     finish("watch", watcher)
     finish("serve", server)
+
+
+def _write_a_users_model(path: Path) -> None:
+    import torch
+    from torch import nn
+
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2))
+    example, batch = torch.zeros(2, 3, 32, 32), torch.export.Dim("batch")
+    torch.export.save(torch.export.export(model.eval(), (example,), dynamic_shapes=[{0: batch}]), path)
 
 
 if __name__ == "__main__":

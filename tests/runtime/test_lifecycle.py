@@ -37,7 +37,8 @@ def test_sigterm_answers_what_was_sent_and_systemd_is_told(demo_bundle, open_soc
 def test_reloads_lose_no_frame_and_a_bad_bundle_leaves_the_old_one(demo_bundle, tmp_path, open_socket, expected):
     old = Bundle.open(shutil.copytree(demo_bundle, tmp_path / "bundle"))
     shouted = [name.upper() for name in old.manifest.classes]
-    new = dataclasses.replace(old, manifest=msgspec.structs.replace(old.manifest, classes=shouted))
+    other_format = msgspec.structs.replace(old.manifest.frame, resize="linear")
+    new = dataclasses.replace(old, manifest=msgspec.structs.replace(old.manifest, classes=shouted, frame=other_format))
     with Server(old.folder) as server, ThreadPoolExecutor(1) as pool:
         dealer, decisions = open_socket(zmq.DEALER, server.address), []
 

@@ -128,8 +128,8 @@ def test_a_flood_is_pushed_back_and_starves_nobody(server, open_socket):
     for _ in range(600):
         flood.send_multipart(heavy)
     until(lambda: server.metric("vedette_received_total") > before)
-    assert server.metric("vedette_in_flight") < 300
     quiet.send_multipart(message(frames()[0]))
+    assert server.metric("vedette_in_flight") < 300
     quiet_seq = read(quiet, 1)[0]["seq"]
     decisions = read(flood, 600)
     assert quiet_seq < decisions[-1]["seq"] and "dropped" not in {each["status"] for each in decisions}

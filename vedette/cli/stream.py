@@ -42,7 +42,7 @@ def serve(
     ] = None,
     http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")] = None,
     deadline_ms: Annotated[
-        float | None, typer.Option(help="Drop frames that have waited this long, instead of pushing back.")
+        float | None, typer.Option(help="Drop frames that cannot be answered this soon, instead of pushing back.")
     ] = None,
     keys: Keys = None,
     insecure: Insecure = False,

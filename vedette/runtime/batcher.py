@@ -89,8 +89,11 @@ class Batcher:
         keys = [key for key in self._lanes if key[0] == sender]
         return max(keys, key=lambda key: self._lanes[key][-1].seq, default=(sender, None))
 
-    def take(self, limit: int, now_s: float) -> list[Job]:
-        """Up to `limit` frames to score, in equal shares by stream, and among them those that are decided already."""
+    def take(self, limit: int, answer_s: float) -> list[Job]:
+        """Up to `limit` frames to score, in equal shares by stream, and among them those that are decided already.
+
+        `answer_s` is when the batch is expected to end. Frames that expire before then are dropped.
+        """
         taken: list[Job] = []
         self._shed_frames = 0
         lanes, room = self._lanes, limit
@@ -98,7 +101,7 @@ class Batcher:
             room_before, share = room, max(1, room // len(lanes))
             for key in list(lanes):
                 lane = lanes.pop(key)
-                room -= _take_from_lane(lane, min(share, room), now_s, taken)
+                room -= _take_from_lane(lane, min(share, room), answer_s, taken)
                 if lane:
                     lanes[key] = lane
                 if not room:
@@ -129,11 +132,11 @@ def _with_bytes_behind(lane: deque[Job]) -> Iterator[tuple[int, Job]]:
     return zip(accumulate(job.cost_bytes for job in reversed(spare)), reversed(spare), strict=True)
 
 
-def _take_from_lane(lane: deque[Job], share: int, now_s: float, taken: list[Job]) -> int:
+def _take_from_lane(lane: deque[Job], share: int, answer_s: float, taken: list[Job]) -> int:
     to_score = 0
     while lane and to_score < share:
         job = lane[0]
-        if job.expires_s < now_s:
+        if job.expires_s < answer_s:
             job.drop("deadline")
         elif job.decision is None:
             if job.pixels is None:  # still being decoded

@@ -76,4 +76,4 @@ def _decode_unless_late(job: Job, frame_format: FrameFormat) -> None:
     # Under overload every frame gets here just in time. If they could then expire, none would ever be scored.
     job.expires_s = math.inf
     decode(job, payload, frame_format)
-    job.expires_s = max(expires_s, time.monotonic() + (job.account.deadline_s or 0) / 2)
+    job.expires_s = max(expires_s, time.monotonic() + (job.account.deadline_s or 0))

@@ -105,7 +105,7 @@ class Loop:
                 redialler.check()
 
         scorer = self._scorer
-        jobs = self._batcher.take(scorer.batch_limit, now_s)
+        jobs = self._batcher.take(scorer.batch_limit, answer_s=now_s + scorer.lead_s)
         batch = [job for job in jobs if job.decision is None]
         if len(batch) >= ZMQ_QUEUE_MESSAGES // 2 or len(batch) * scorer.seconds_per_frame > _LONG_BATCH_S:
             self._score_while_receiving(batch)

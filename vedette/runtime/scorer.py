@@ -14,7 +14,7 @@ from vedette.runtime.decision import Decision
 log = logging.getLogger(__name__)
 
 _SELF_TEST_FRAMES = 32
-_BATCHES_PER_DEADLINE = 4
+_DEADLINE_SHARE = 0.5  # the most that one batch should take. Less would cost throughput, as small batches are dear
 
 
 class Scorer:
@@ -22,7 +22,7 @@ class Scorer:
         self.cascade = cascade
         self.frame_format = cascade.bundle.manifest.frame
         self.fatal_fault: EngineError | None = None
-        self.seconds_per_frame = 0.0
+        self.seconds_per_frame = self._last_batch_s = 0.0
         self._deadline_s = deadline_s
         self._capacity = 2 * cascade.backend.max_batch  # a GPU copies one batch while it scores the other
         self._frames = np.empty((self._capacity, *self.frame_format.shape), np.uint8)
@@ -36,11 +36,16 @@ class Scorer:
 
     @property
     def batch_limit(self) -> int:
-        """With a deadline, small enough that scoring adds little to a frame's age."""
+        """With a deadline, few enough frames to score well within it."""
         if self._deadline_s is None or not self.seconds_per_frame:
             return self._capacity
-        in_time = int(self._deadline_s / _BATCHES_PER_DEADLINE / self.seconds_per_frame)
-        return min(self._capacity, max(in_time, self._capacity // 16, 1))  # tiny batches would only lose throughput
+        in_time = int(self._deadline_s * _DEADLINE_SHARE / self.seconds_per_frame)
+        return min(self._capacity, max(in_time, self._capacity // 16, 1))
+
+    @property
+    def lead_s(self) -> float:
+        """How long before its deadline a frame has to be started."""
+        return min(self._last_batch_s, (self._deadline_s or 0) * _DEADLINE_SHARE)
 
     def decide(self, jobs: list[Job]) -> None:
         started_s, size, buffer = time.monotonic(), self._frame_bytes, self._buffer
@@ -48,7 +53,8 @@ class Scorer:
             buffer[row * size : (row + 1) * size] = job.pixels  # type: ignore[assignment]
         for job, decision in zip(jobs, self._decisions(len(jobs)), strict=True):
             job.decision = decision
-        self.seconds_per_frame += ((time.monotonic() - started_s) / len(jobs) - self.seconds_per_frame) / 4
+        self._last_batch_s = time.monotonic() - started_s
+        self.seconds_per_frame += (self._last_batch_s / len(jobs) - self.seconds_per_frame) / 4
 
     def _decisions(self, count: int) -> list[Decision]:
         if self.fatal_fault:
