@@ -13,7 +13,7 @@ from tests.gpu.demo import BUNDLE, mixed_frames
 from tests.toolkit import require
 from vedette.bundle import Bundle
 from vedette.errors import EngineError
-from vedette.export import int8, tensorrt_graphs
+from vedette.export import graphs, int8, rewrites, tensorrt_graphs
 from vedette.export.derive import engine_graphs
 from vedette.export.half import to_half
 from vedette.runtime.backends.base import Int8Style
@@ -57,6 +57,13 @@ def test_every_graph_builds(rtx, bundle, precision):
 def test_int8_with_fp16_around_it_builds_with_every_bucket(rtx, bundle):
     graph = engine_graphs(bundle, "int8", INT8_STYLE._replace(half=True), bundle.ranges())["autoencoder"]
     assert build_engine(rtx, graph, batch_buckets(256), None)
+
+
+def test_the_rmse_watchdog_builds_and_keeps_uint8_at_the_edges(rtx, bundle):
+    model = rewrites.with_rmse(onnx.load_model_from_string(bundle.read(bundle.manifest.autoencoder)))
+    assert build_engine(rtx, model.SerializeToString(), (1, 4), None)
+    types = graphs.tensor_types(model)  # TensorRT 10.3 allows uint8 only as an input or an output
+    assert [name for name, kind in types.items() if kind.elem_type == onnx.TensorProto.UINT8] == ["frames"]
 
 
 def test_what_tensorrt_refuses_is_reported(rtx, bundle):

@@ -40,9 +40,11 @@ def crop_padded_taps(model: onnx.ModelProto) -> onnx.ModelProto:
 def with_rmse(autoencoder: onnx.ModelProto) -> onnx.ModelProto:
     """The autoencoder with one output, 1 − RMSE / 255, in place of its two images."""
     graph = autoencoder.graph
+    # TensorRT allows no uint8 inside a graph, so Floor stands for the images' final casts.
+    before_cast = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Cast"}
     nodes = [
-        helper.make_node("Cast", [graph.output[0].name], ["rmse/target"], to=TensorProto.FLOAT),
-        helper.make_node("Cast", [graph.output[1].name], ["rmse/reconstruction"], to=TensorProto.FLOAT),
+        helper.make_node("Floor", [before_cast[graph.output[0].name]], ["rmse/target"]),
+        helper.make_node("Floor", [before_cast[graph.output[1].name]], ["rmse/reconstruction"]),
         helper.make_node("Sub", ["rmse/target", "rmse/reconstruction"], ["rmse/levels"]),
         helper.make_node("Div", ["rmse/levels", "rmse/range"], ["rmse/error"]),
         helper.make_node("Mul", ["rmse/error", "rmse/error"], ["rmse/squared"]),

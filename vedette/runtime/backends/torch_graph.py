@@ -87,6 +87,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Erf": torch.erf,
     "Exp": torch.exp,
     "Flatten": lambda x, axis=1: x.flatten(axis).flatten(0, axis - 1),
+    "Floor": torch.floor,
     "Gather": lambda x, index, axis=0: x.select(axis, index) if isinstance(index, int) else x.index_select(axis, index),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
