@@ -65,7 +65,8 @@ def checks() -> dict[str, list[str]]:
     for tool in SANITIZER_TOOLS:
         # initcheck cannot see the host write to mapped memory, and racecheck would take minutes over a 1080p frame.
         chosen = "copied and ssim and not full_hd" if tool == "initcheck" else "not full_hd"
-        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        # cuda-bindings asks the driver for functions that it may lack, which would count as API errors.
+        sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "1"]
         commands[tool] = [*sanitizer, *pytest, "tests/gpu/test_device.py", "-k", chosen]
     return commands
 

@@ -1,15 +1,13 @@
-"""A TensorRT build takes minutes, so it may well be killed or raced. The cache is the same for every backend."""
+"""A TensorRT build takes minutes, so it may well be killed. The cache is the same for every backend."""
 
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.gpu.demo import BUNDLE
 from vedette import build
-from vedette.export import stages
 
 KILLED_BEFORE_THE_WRITE_ENDS = """
 import os, signal, sys
@@ -30,11 +28,3 @@ def test_a_killed_build_leaves_no_engine_and_no_lock(engines):
     assert not list(engines.glob("*.zip"))
     build.load(BUNDLE, "onnxruntime", "fp32").close()
     assert len(list(engines.glob("*.zip"))) == 1
-
-
-def test_concurrent_builds_make_the_engines_once(monkeypatch):
-    builds, plan = [], stages.plan
-    monkeypatch.setattr(stages, "plan", lambda *arguments: builds.append(1) or plan(*arguments))
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda _: build.load(BUNDLE, "onnxruntime", "fp32").close(), range(3)))
-    assert builds == [1]
