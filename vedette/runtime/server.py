@@ -115,9 +115,9 @@ class Server:
             if self._stalled_s > HUNG_AFTER_S:
                 opened.pop_all()  # the hung thread may be using them, and closing would wait for it
                 raise EngineError(f"the engine has not answered for {HUNG_AFTER_S:.0f} s")
-            if not self._started:
-                systemd.notify("EXTEND_TIMEOUT_USEC=30000000")  # a first start builds engines, which can take minutes
-            elif watchdog_s and self._stalled_s < max(watchdog_s / 2, 2 * _TICK_S):
+            if self._loading:
+                systemd.notify("EXTEND_TIMEOUT_USEC=30000000")  # building a new bundle's engines can take minutes
+            if watchdog_s and self._stalled_s < max(watchdog_s / 2, 2 * _TICK_S):
                 systemd.notify("WATCHDOG=1")
 
     # The calls that the main thread makes.
