@@ -19,7 +19,7 @@ from vedette.runtime.backends.onnxruntime import open_session
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
 FRAMES = np.random.default_rng(0).integers(0, 256, (5, 16, 24, 3), np.uint8)
-INPUTS = torch.from_numpy(((FRAMES / 255 - MEAN) / STD).astype(np.float32)).permute(0, 3, 1, 2)
+INPUTS = torch.from_numpy(((FRAMES / 255 - MEAN) / STD).astype(np.float32)).permute(0, 3, 1, 2).contiguous()
 
 
 def outputs(bundle, graph):

@@ -38,6 +38,9 @@ def augment(frames: Tensor, limits: Augmentation, rng: torch.Generator) -> Tenso
         for axis in (2, 3):
             pixels = torch.lerp(pixels, _smear(pixels, axis), limits.blur * sometimes(0.4))
 
+    if limits.fade and channels == 3:
+        pixels = torch.lerp(pixels, pixels.mean(1, keepdim=True), limits.fade * (1.5 * sometimes(0.3)).clamp(max=1))
+
     shading = spread(limits.light / 2, 1, 1, 1) * rows + spread(limits.light / 2, 1, 1, 1) * columns
     gain = spread(limits.light, 1, 1, 1) + spread(limits.tint, channels, 1, 1)
     gamma = spread(limits.light / 2, 1, 1, 1).exp()

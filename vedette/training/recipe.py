@@ -36,6 +36,7 @@ class Augmentation(Settings, frozen=True):
     erase: Share = 0.35
     light: Share = 0.3  # natural logarithm of the gain
     tint: Share = 0.1
+    fade: Share = 0.0  # towards grey; off, since classes may differ in colour alone
     blur: Share = 0.4
     noise: Share = 0.04  # standard deviation, as a share of the frame's brightness
 
@@ -79,7 +80,7 @@ class Recipe(Settings, frozen=True):
         typical = [statistics.median_low(shape[axis] for shape in shapes) for axis in (0, 1)]
         scale = min(1, _LONGEST_DEFAULT_SIDE_PX / max(typical))
         exact = scale == 1 and min(typical) >= 11 and len({shape[:2] for shape in shapes}) == 1
-        height, width = self.size or (typical if exact else [max(16, 8 * round(side * scale / 8)) for side in typical])
+        height, width = self.size or (typical if exact else [max(16, 8 * int(side * scale / 8 + 0.5)) for side in typical])
         color = self.color or ("rgb" if any(shape[2] == 3 for shape in shapes) else "gray")
         return FrameFormat(height, width, color, self.resize)
 
