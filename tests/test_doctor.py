@@ -82,6 +82,15 @@ def test_a_jetsons_power_mode_is_reported(monkeypatch, tmp_path, answer, status)
     assert findings()["Power mode"].status == status
 
 
+def test_an_onnx_runtime_that_crashes_a_jetsons_python_is_reported(monkeypatch, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("import signal\nsignal.raise_signal(signal.SIGKILL)\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(driver, "jetson_release", lambda: RELEASE.format(36, "4.3"))
+    finding = findings()["CPU backends"]
+    assert finding.status == "warning"
+    assert "nvpmodel" in finding.remedy
+
+
 @pytest.mark.parametrize(
     ("files", "present"),
     [

@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -39,8 +40,14 @@ def examine() -> list[Finding]:
         return findings
     from vedette.runtime.backends import driver
 
-    findings.append(_probe("CPU backends", _cpu_backends, "pip install onnxruntime"))
-    if release := driver.jetson_release():
+    release = driver.jetson_release()
+    if release and _onnxruntime_crashes():
+        detail = "importing ONNX Runtime crashes Python; `calibrate` and `export` need it, and TensorRT does not"
+        remedy = "choose a power mode with every CPU core online, with `sudo nvpmodel -m ID`"
+        findings.append(Finding("CPU backends", "warning", detail, remedy))
+    else:
+        findings.append(_probe("CPU backends", _cpu_backends, "pip install onnxruntime"))
+    if release:
         findings += [jetpack(release), _power_mode()]
     if not driver.gpu_present():
         return [*findings, Finding("GPU", "ok", "none is visible, so Vedette runs on the CPU")]
@@ -115,6 +122,12 @@ def _cache() -> str:
     folder = cache_folder("engines")
     with tempfile.TemporaryFile(dir=folder):
         return str(folder.parent)
+
+
+def _onnxruntime_crashes() -> bool:
+    """On an Orin, importing it can abort the process: github.com/microsoft/onnxruntime/issues/24092."""
+    command = [sys.executable, "-c", "import vedette.runtime.backends.onnxruntime"]
+    return subprocess.run(command, capture_output=True).returncode < 0
 
 
 def _cpu_backends() -> str:
