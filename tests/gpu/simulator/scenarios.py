@@ -1,9 +1,12 @@
 """Tests that need the simulated GPU, because they make it fail or count its calls. test_simulated.py runs them."""
 
 import sys
+import threading
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
+import torch
 
 from bench.gpu import cascade as cascade_benchmark
 from bench.gpu import ssim as ssim_benchmark
@@ -14,6 +17,7 @@ from vedette.bundle import Bundle
 from vedette.errors import EngineError
 from vedette.runtime.backends import driver as nvidia_driver
 from vedette.runtime.backends.cuda_device import CudaDevice
+from vedette.runtime.backends.torch_cuda import TorchCudaBackend
 from vedette.storage import cache_folder
 
 
@@ -163,6 +167,26 @@ def test_without_tensorrt_the_gpu_runs_pytorch_and_says_so(monkeypatch, caplog):
     with build.first_that_passes(bundle, {}, lambda cascade: None, max_batch=1) as cascade:
         assert (cascade.backend_name, cascade.precision, cascade.backend.buckets) == ("torch", "fp16", (1,))
     assert "TensorRT cannot be imported" in caplog.text
+
+
+def test_pytorch_does_not_replay_while_another_thread_captures(monkeypatch):
+    bundle, events, replayers = Bundle.open(BUNDLE), [], []
+
+    @contextmanager
+    def capture(*_, **__):
+        replayers.append(threading.Thread(target=backend._replay, args=(0,)))
+        replayers[0].start()
+        replayers[0].join(0.3)
+        yield
+        events.append("captured")
+
+    with closing(TorchCudaBackend(bundle.manifest.frame.shape, 1)) as backend:
+        backend.load(bundle.read(bundle.manifest.gate))
+        monkeypatch.setattr(torch.cuda, "graph", capture)
+        monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda recording: events.append("replayed"))
+        backend.load(bundle.read(bundle.manifest.gate))
+        replayers[0].join()
+    assert events == ["captured", "replayed"]
 
 
 def test_a_broken_driver_is_not_a_silent_fall_back_to_the_cpu(monkeypatch, caplog):

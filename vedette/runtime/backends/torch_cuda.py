@@ -1,6 +1,7 @@
 """PyTorch on an NVIDIA GPU, for machines without TensorRT. It shares that backend's buffers, stream and kernels."""
 
 import functools
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -13,8 +14,14 @@ from vedette.runtime.backends.cuda_backend import CudaBackend
 from vedette.runtime.backends.cuda_device import CudaTensor
 from vedette.runtime.backends.torch_graph import TorchGraph
 
+# Some releases of PyTorch keep one capture state for the process, and refuse to replay on any thread during a capture.
+# Re-entrant, because the garbage collector may close a dropped backend while it is held.
+_graph_lock = threading.RLock()
+
 
 class TorchCudaBackend(CudaBackend):
+    members_per_group = 32  # branches would launch their kernels one after another
+
     def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
         if not torch.cuda.is_available():
             raise BackendUnavailableError(f"PyTorch {torch.__version__} cannot use the GPU; install a CUDA build of it")
@@ -23,8 +30,7 @@ class TorchCudaBackend(CudaBackend):
         self._pool = torch.cuda.graph_pool_handle()  # graphs take turns and copy their results out, so they can share
         self._recordings: list[torch.cuda.CUDAGraph] = []
         self._networks: list[TorchGraph] = []  # a recording does not keep the weights that it reads alive
-        for release in (torch.cuda.empty_cache, self._networks.clear, self._recordings.clear):
-            self.device.context.on_close(release)
+        self.device.context.on_close(_release, self._recordings, self._networks)
 
     def identity(self) -> str:
         return f"PyTorch {torch.__version__} on {self.device.context.description}"
@@ -49,13 +55,14 @@ class TorchCudaBackend(CudaBackend):
 
         run()  # cuDNN picks its algorithms on the first run, which cannot be captured
         recording = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(recording, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
+        capture = torch.cuda.graph(recording, pool=self._pool, stream=self._stream, capture_error_mode="thread_local")
+        with _graph_lock, capture:
             run()
         self._recordings.append(recording)
         return len(self._recordings) - 1
 
     def _replay(self, index: int) -> None:
-        with self._on_stream():
+        with _graph_lock, self._on_stream():
             self._recordings[index].replay()
 
     @contextmanager
@@ -65,6 +72,13 @@ class TorchCudaBackend(CudaBackend):
                 yield
         except RuntimeError as error:
             raise EngineError(f"PyTorch failed on the GPU: {error}") from error
+
+
+def _release(recordings: list[torch.cuda.CUDAGraph], networks: list[TorchGraph]) -> None:
+    with _graph_lock:
+        recordings.clear()
+        networks.clear()
+        torch.cuda.empty_cache()
 
 
 def as_torch(tensor: CudaTensor) -> torch.Tensor:
