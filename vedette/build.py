@@ -16,8 +16,8 @@ from vedette.runtime.cascade import Cascade
 
 log = logging.getLogger(__name__)
 
-_BATCH_PIXELS = {False: 64 * 32 * 32, True: 256 * 64 * 64}  # a CPU wants a batch that fits its cache; a GPU, work
-_BATCH_LIMITS = {False: (4, 64), True: (16, 256)}
+_BATCH_PIXELS = {False: 128 * 32 * 32, True: 256 * 64 * 64}  # a CPU wants a batch that fits its cache; a GPU, work
+_BATCH_LIMITS = {False: (4, 128), True: (16, 256)}
 
 
 def load(

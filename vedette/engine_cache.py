@@ -26,8 +26,8 @@ def compiled_engines(
     """From the cache, or built now. The file's name covers all that an engine is tied to, so no stale one is read."""
     manifest = bundle.manifest
     staged = bool(manifest.calibration and manifest.calibration.exit_rule)
-    recipe = [manifest.graphs, manifest.checks, staged, _rewriter_checksum(), backend.identity(), backend.max_batch]
-    recipe += [precision]
+    recipe = [manifest.graphs, manifest.checks, staged, _builder_checksum(), backend.identity(), backend.max_batch]
+    recipe += [precision, backend.members_per_group]
     recipe += [ranges, backend.int8_style] if precision == "int8" else []
     path = cache_folder("engines") / f"{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:32]}.zip"
     if engines := _read(path):
@@ -38,7 +38,7 @@ def compiled_engines(
         from vedette.export import derive, stages  # a warm start does without onnx
 
         log.info("building %s engines with %s", precision, backend.identity())
-        derivation = derive.Derivation(bundle, precision, backend.int8_style, ranges)
+        derivation = derive.Derivation(bundle, precision, backend.int8_style, ranges, backend.members_per_group)
         graphs = derivation.engine_graphs(stages.plan(derivation, backend))
         engines = {name: backend.compile(graph) for name, graph in graphs.items()}
         content = io.BytesIO()
@@ -62,7 +62,8 @@ def _read(path: Path) -> dict[str, bytes] | None:
 
 
 @cache
-def _rewriter_checksum() -> str:
-    """Stands for the derived graphs, which would take longer to derive than the engines take to load."""
-    sources = sorted((Path(__file__).parent / "export").glob("*.py"))
+def _builder_checksum() -> str:
+    """Of the code that derives and compiles graphs: deriving them again would take longer than loading the engines."""
+    package = Path(__file__).parent
+    sources = sorted([*package.glob("export/*.py"), *package.glob("runtime/backends/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

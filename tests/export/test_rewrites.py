@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 from vedette.bundle import Bundle
 from vedette.export import graphs, rewrites, stages
 from vedette.export.fuse import fuse
+from vedette.export.group import group
 from vedette.runtime.backends.onnxruntime import open_session
 
 
@@ -46,6 +47,16 @@ def test_fused_members_give_their_own_outputs_and_normalise_once(demo_bundle, mi
     for together, apart in zip(run(fused, mixed_frames[:9]), separately, strict=True):
         np.testing.assert_allclose(together, np.stack(apart, axis=1), atol=1e-3)
     assert [node.op_type for node in fused.graph.node].count("Cast") == 1
+
+
+def test_grouped_members_give_their_own_outputs_with_one_member_s_convolutions(demo_bundle, mixed_frames):
+    bundle = Bundle.open(demo_bundle)
+    members = [graphs.parse(bundle.read(member)) for member in bundle.manifest.members]
+    grouped = fuse([group(members[:2]), members[2]])
+    for ours, expected in zip(run(grouped, mixed_frames[:9]), run(fuse(members), mixed_frames[:9]), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-3)
+    assert [node.op_type for node in group(members).graph.node].count("Conv") == 20
+    assert group([members[0], graphs.parse(bundle.read(bundle.manifest.gate))]) is None
 
 
 def test_rmse_is_that_of_the_autoencoder_s_pair(demo_bundle, mixed_frames):

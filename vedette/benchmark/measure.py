@@ -48,9 +48,10 @@ class Results(msgspec.Struct):
 def time_batches(decide: Callable[[Pixels], object], frames: Pixels, batch: int, seconds: float) -> BatchPoint:
     """Walks through the frames, warming up first."""
     pool = np.resize(frames, (len(frames) + batch, *frames.shape[1:]))
-    position, timings_s = 0, []
+    position = 0
     for phase_s in (_WARM_UP_SHARE * seconds, seconds):
-        timings_s, end_s = [], time.perf_counter() + phase_s
+        timings_s: list[float] = []
+        end_s = time.perf_counter() + phase_s
         while (before_s := time.perf_counter()) < end_s or not timings_s:
             decide(pool[position : position + batch])
             timings_s.append(time.perf_counter() - before_s)

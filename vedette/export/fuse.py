@@ -1,6 +1,7 @@
 """Several members as one graph, whose outputs have an axis for the member."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,15 @@ from onnx import TensorProto, helper
 
 from vedette.export import graphs
 
+_OUTPUTS = "logits", "magnitudes", "closeness"
+
 
 def fuse(members: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
-    """The members become parallel branches. Work that they have in common, such as normalisation, is done once."""
+    """Members, or groups of them, become parallel branches. Work in common, such as normalisation, is done once."""
     nodes: list[onnx.NodeProto] = []
     values: dict[str, NDArray[Any]] = {"member_axis": np.array([1], np.int64)}
     first_seen: dict[tuple[Any, ...], Any] = {}
-    branch_outputs = []
+    branch_outputs, count = [], 0
 
     for index, member in enumerate(members):
         renamed = {graphs.INPUT_NAME: graphs.INPUT_NAME, "": ""}
@@ -33,18 +36,16 @@ def fuse(members: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
                 nodes.append(helper.make_node(node.op_type, inputs, first_seen[work]))
                 nodes[-1].attribute.extend(node.attribute)
             renamed.update(zip(node.output, first_seen[work], strict=True))
-        branch_outputs.append([renamed[output.name] for output in member.graph.output])
+        outputs = [renamed[output.name] for output in member.graph.output]
+        *members_axis, classes = (dim.dim_value for dim in member.graph.output[0].type.tensor_type.shape.dim[1:])
+        if not members_axis:
+            nodes += [helper.make_node("Unsqueeze", [name, "member_axis"], [f"{name}/{index}"]) for name in outputs]
+            outputs = [f"{name}/{index}" for name in outputs]
+        branch_outputs.append(outputs)
+        count += math.prod(members_axis)
 
-    for name, branches in zip(("logits", "magnitudes", "closeness"), zip(*branch_outputs, strict=True), strict=True):
-        columns = [f"{name}/{index}" for index in range(len(members))]
-        for branch, column in zip(branches, columns, strict=True):
-            nodes.append(helper.make_node("Unsqueeze", [branch, "member_axis"], [column]))
-        nodes.append(helper.make_node("Concat", columns, [name], axis=1))
-
-    classes = members[0].graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    outputs = [
-        graphs.batch_value("logits", TensorProto.FLOAT, len(members), classes),
-        graphs.batch_value("magnitudes", TensorProto.FLOAT, len(members)),
-        graphs.batch_value("closeness", TensorProto.FLOAT, len(members)),
-    ]
-    return graphs.assemble(nodes, values, members[0].graph.input, outputs)
+    declared = []
+    for name, parts, sizes in zip(_OUTPUTS, zip(*branch_outputs, strict=True), ([classes], [], []), strict=True):
+        nodes.append(helper.make_node("Concat", parts, [name], axis=1))
+        declared.append(graphs.batch_value(name, TensorProto.FLOAT, count, *sizes))
+    return graphs.assemble(nodes, values, members[0].graph.input, declared)

@@ -5,6 +5,7 @@ them, and TensorRT's INT8 ConvTranspose has a poor record.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,10 @@ def quantise(model: onnx.ModelProto, ranges: Ranges, style: Int8Style) -> onnx.M
         nodes.append(helper.make_node(node.op_type, inputs, node.output))
         nodes[-1].attribute.extend(node.attribute)
     return graphs.assemble(nodes, values, model.graph.input, model.graph.output)
+
+
+def widest(ranges: Sequence[Ranges]) -> Ranges:
+    return {name: (min(each[name][0] for each in ranges), max(each[name][1] for each in ranges)) for name in ranges[0]}
 
 
 def _is_convolution(node: onnx.NodeProto, weights: set[str]) -> bool:

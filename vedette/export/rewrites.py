@@ -1,5 +1,7 @@
 """Changes to one network's FP32 graph. Tensors keep their names, so its INT8 ranges still apply."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
@@ -52,7 +54,7 @@ def with_rmse(autoencoder: onnx.ModelProto) -> onnx.ModelProto:
         helper.make_node("Sqrt", ["rmse/mean"], ["rmse/root"]),
         helper.make_node("Sub", ["rmse/one", "rmse/root"], ["rmse"]),
     ]
-    values = graphs.constants(graph) | {
+    values: dict[str, Any] = graphs.constants(graph) | {
         "rmse/range": np.array(255, np.float32),
         "rmse/one": np.array(1, np.float32),
         "rmse/axes": np.array([1, 2, 3], np.int64),

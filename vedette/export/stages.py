@@ -17,7 +17,8 @@ from vedette.runtime.fusion import stack_votes, summarise
 StageCost = Callable[[int, float], float]
 """Seconds for a stage of so many members, on so many frames."""
 
-_PROBE_MEMBERS = 4
+_PROBE_MEMBERS = 8
+_PROBE_FRAMES = 1, 4, 16
 _UNKNOWN_UNSETTLED = 0.01  # beyond the known frames that calibration saw go on
 
 
@@ -31,25 +32,26 @@ def plan(derivation: Derivation, backend: Backend) -> list[int]:
 
 
 def measure(derivation: Derivation, backend: Backend) -> StageCost:
-    """Time a narrow and a wide stage on one frame and on a full batch, and interpolate."""
+    """Time a narrow and a wide stage on a few batch sizes, and interpolate."""
     wide = min(_PROBE_MEMBERS, len(derivation.bundle.manifest.members))
-    seconds = np.array([_time_stage(derivation.stage(0, members), backend) for members in (1, wide)])
+    sizes = [*(size for size in _PROBE_FRAMES if size < backend.max_batch), backend.max_batch]
+    seconds = np.array([_time_stage(derivation.stage(0, members), backend, sizes) for members in (1, wide)])
     per_member = np.maximum(seconds[1] - seconds[0], 0) / (wide - 1)
     fixed = np.maximum(seconds[0] - per_member, 0)
-    return lambda members, frames: float(np.interp(frames, [1, backend.max_batch], fixed + members * per_member))
+    return lambda members, frames: float(np.interp(frames, sizes, fixed + members * per_member))
 
 
-def _time_stage(graph: bytes, backend: Backend) -> NDArray[np.float64]:
+def _time_stage(graph: bytes, backend: Backend, sizes: list[int]) -> NDArray[np.float64]:
     engine, device = backend.load(backend.compile(graph)), backend.device
 
     def best_seconds(frames: int) -> float:
         batch = device.upload(np.zeros((frames, *backend.frame_shape), np.uint8))
         runs = timeit.repeat(
-            lambda: summarise(stack_votes(None, *map(device.download, engine(batch))).mean(axis=1)), number=1, repeat=12
+            lambda: summarise(stack_votes(None, *map(device.download, engine(batch))).mean(axis=1)), number=1, repeat=8
         )
         return min(runs)
 
-    return np.array([best_seconds(1), best_seconds(backend.max_batch)])
+    return np.array([best_seconds(size) for size in sizes])
 
 
 def cheapest_boundaries(unsettled: Sequence[float], cost: StageCost, max_batch: int) -> list[int]:

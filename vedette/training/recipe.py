@@ -80,7 +80,9 @@ class Recipe(Settings, frozen=True):
         typical = [statistics.median_low(shape[axis] for shape in shapes) for axis in (0, 1)]
         scale = min(1, _LONGEST_DEFAULT_SIDE_PX / max(typical))
         exact = scale == 1 and min(typical) >= 11 and len({shape[:2] for shape in shapes}) == 1
-        height, width = self.size or (typical if exact else [max(16, 8 * int(side * scale / 8 + 0.5)) for side in typical])
+        height, width = self.size or (
+            typical if exact else [max(16, 8 * int(side * scale / 8 + 0.5)) for side in typical]
+        )
         color = self.color or ("rgb" if any(shape[2] == 3 for shape in shapes) else "gray")
         return FrameFormat(height, width, color, self.resize)
 

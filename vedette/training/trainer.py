@@ -62,12 +62,14 @@ class Trainer:
         """One thread a core, each with a network of its own: these are too small to keep several cores busy."""
         if self.unfinished:
             self._load_tensors()
-        jobs = [self._guards, *(partial(self._member, index) for index in range(self.recipe.members.count))]
+        jobs: list[Callable[[], dict[str, nn.Module]]] = [self._guards]
+        jobs += [partial(self._member, index) for index in range(self.recipe.members.count)]
         workers = 1 if self.device.type == "cuda" else min(thread_count(), len(jobs))
         work = sum(self.steps[name] * _step_cost(name) for name in self.unfinished)
         threads_before = torch.get_num_threads()
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(thread_count() // workers,))
-        with progress(f"training on {self.device.type}", work) as self._advance, pool:
+        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+        with progress(f"training on {self.device.type}", work) as self._advance, repeatable, pool:
             futures = [pool.submit(job) for job in jobs]
             try:
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:

@@ -32,8 +32,8 @@ def fit(run: Run, logits: Tensor, labels: Tensor) -> dict[str, NDArray[Any]]:
         inputs = inputs + 0.5 * torch.randn(inputs.shape, generator=rng, device=run.device)
         return losses.entropic_open_set(network(inputs.flatten(1)), labels[rows]).mean()
 
-    linears = list(run.optimise(network, loss, _RATE))[::2]
-    linears[0].weight /= scale
+    linears = [layer for layer in run.optimise(network, loss, _RATE) if isinstance(layer, nn.Linear)]
+    linears[0].weight.div_(scale)
     arrays = {f"weight{index}": layer.weight.T for index, layer in enumerate(linears)}
     arrays |= {f"bias{index}": layer.bias for index, layer in enumerate(linears)}
     return {name: tensor.cpu().numpy() for name, tensor in arrays.items()}

@@ -56,6 +56,7 @@ class Backend(ABC):
     """One inference library on one device. The constructor raises BackendUnavailableError if it cannot run here."""
 
     int8_style: Int8Style | None = None
+    members_per_group: int = 1  # above 1, members of one architecture run as grouped convolutions
     buckets: Sequence[int] = ()  # the batch sizes that have code of their own, if any do
     device: Device
 

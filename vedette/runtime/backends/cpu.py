@@ -2,10 +2,10 @@
 
 import os
 import platform
+import sys
 from typing import Any
 
 import llvmlite.binding
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +14,8 @@ from vedette.kernels.cpu import ssim
 
 def thread_count() -> int:
     """$VEDETTE_THREADS, or the cores that this process may use."""
-    return int(os.environ.get("VEDETTE_THREADS") or numba.config.NUMBA_DEFAULT_NUM_THREADS)
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return int(os.environ.get("VEDETTE_THREADS") or allowed or 1)
 
 
 def description() -> str:

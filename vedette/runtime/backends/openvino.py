@@ -1,44 +1,121 @@
-"""OpenVINO on the CPU."""
+"""OpenVINO on the CPU.
+
+Every graph is compiled for two fixed sizes: one frame, and a small chunk. With a dynamic batch, each change of size
+costs more than scoring a frame does, and each new size keeps megabytes of generated code. A batch is cut into chunks
+that run side by side, one on each core, which keeps a chunk in its core's cache and beats splitting every layer.
+"""
 
 # ruff: noqa: E402
 import sys
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # if importable, it reports the import below
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+import numpy as np
 import openvino
+from numpy.typing import NDArray
 
 from vedette.errors import EngineError
 from vedette.runtime.backends import cpu
 from vedette.runtime.backends.base import Backend, Engine, FrameShape, Int8Style
 
+_SETTINGS = {
+    "INFERENCE_PRECISION_HINT": "f32",  # or it quietly picks bfloat16 where the CPU has it
+    "ENABLE_CPU_PINNING": False,
+}
+_MOST_STREAMS = 4  # each has its own copy of the generated code
+# A graph's bytes times its pixels; a narrow member on 32×32 frames is 3e9. Above this, the weights do not stay in
+# cache, so a chunk has to be longer to pay for fetching them, and even one frame is worth several threads.
+_LARGE_WORK = 2e10
+
+
+class _Model(msgspec.Struct):
+    blob: bytes
+    settings: dict[str, Any]
+
 
 class OpenVinoBackend(Backend):
     int8_style = Int8Style(unsigned=True, every_output=False, weight_limit=cpu.int8_weight_limit())
+    members_per_group = 5  # wider groups fall out of the cache
+    buckets = (1,)
     device = cpu.CpuDevice()
 
     def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
         super().__init__(frame_shape, max_batch)
         self._core = openvino.Core()
-        self._settings = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": cpu.thread_count(),
-            "INFERENCE_PRECISION_HINT": "f32",  # or it quietly picks bfloat16 where the CPU has it
-            "ENABLE_CPU_PINNING": False,
-        }
 
     def identity(self) -> str:
         return f"OpenVINO {openvino.__version__} on {cpu.description()}, {cpu.thread_count()} threads"
 
     def compile(self, graph: bytes) -> bytes:
+        is_large = len(graph) * self.frame_shape[0] * self.frame_shape[1] > _LARGE_WORK
+        threads = cpu.thread_count()
+        streams = min(threads, _MOST_STREAMS)
+        chunk = max(1, min(16 if is_large else 8, self.max_batch // streams))
+
+        def compile_for(frames: int, threads: int, streams: int) -> _Model:
+            settings = {**_SETTINGS, "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
+            model = self._core.read_model(graph)
+            model.reshape([frames, *self.frame_shape])
+            return _Model(self._core.compile_model(model, "CPU", settings).export_model().getvalue(), settings)
+
+        sizes = (1, threads if is_large else 1, 1), (chunk, threads, streams)
         try:
-            compiled = self._core.compile_model(self._core.read_model(graph), "CPU", self._settings)
-            return bytes(compiled.export_model().getvalue())
+            with ThreadPoolExecutor() as pool:
+                return msgspec.msgpack.encode(list(pool.map(compile_for, *zip(*sizes, strict=True))))
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot compile the graph: {error}") from error
 
     def load(self, compiled: bytes) -> Engine:
+        models = msgspec.msgpack.decode(compiled, type=list[_Model])
         try:
-            request = self._core.import_model(compiled, "CPU", self._settings).create_infer_request()
+            with ThreadPoolExecutor() as pool:
+                single, chunked = pool.map(
+                    lambda each: self._core.import_model(each.blob, "CPU", each.settings), models
+                )
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot load the engine: {error}") from error
-        return lambda frames: request.infer(frames, share_inputs=True, share_outputs=True).to_tuple()
+        return _ChunkedEngine(single, chunked, self.max_batch)
+
+
+class _ChunkedEngine:
+    """Each request is bound, once, to its own rows of one input buffer and of the output buffers."""
+
+    def __init__(self, single: Any, chunked: Any, max_batch: int) -> None:
+        self._chunk = chunk = chunked.input(0).shape[0]
+        rows = -(-max_batch // chunk) * chunk
+        ports = chunked.input(0), *chunked.outputs
+        self._frames, *self._outputs = (
+            np.zeros((rows, *port.shape[1:]), port.element_type.to_dtype()) for port in ports
+        )
+        self._chunk_requests = [self._bind(chunked, start, chunk) for start in range(0, rows, chunk)]
+        self._single_requests = [self._bind(single, row, 1) for row in range(max(1, chunk * 3 // 8))]
+
+    def _bind(self, model: Any, start: int, count: int) -> Any:
+        request = model.create_infer_request()
+        for port, buffer in zip((model.input(0), *model.outputs), (self._frames, *self._outputs), strict=True):
+            request.set_tensor(port, openvino.Tensor(buffer[start : start + count], shared_memory=True))
+        return request
+
+    def __call__(self, frames: NDArray[np.uint8]) -> Sequence[NDArray[Any]]:
+        count = len(frames)
+        self._frames[:count] = frames
+        try:
+            if count <= len(self._single_requests):
+                for request in self._single_requests[:count]:
+                    request.infer(share_outputs=True)
+            elif count <= self._chunk:
+                self._chunk_requests[0].infer(share_outputs=True)
+            else:
+                requests = self._chunk_requests[: -(-count // self._chunk)]
+                for request in requests:
+                    request.start_async()
+                for request in reversed(requests):  # the last first, so that this thread wakes once
+                    request.wait()
+        except RuntimeError as error:
+            raise EngineError(f"OpenVINO failed to run an engine: {error}") from error
+        return [output[:count] for output in self._outputs]

@@ -18,7 +18,7 @@ _TYPES = {
     onnx.TensorProto.FLOAT16: torch.float16,
     onnx.TensorProto.UINT8: torch.uint8,
 }
-Sizes = Sequence[int]
+Sizes = list[int] | tuple[int, ...]
 
 
 def _symmetric(pads: Sizes) -> Sizes:
@@ -130,7 +130,7 @@ class TorchGraph:
         self._constants: dict[str, Any] = {"": None}
         for tensor in graph.initializer:
             array = numpy_helper.to_array(tensor)
-            if array.dtype.kind == "i" or tensor.name in on_host:
+            if (array.dtype.kind == "i" and array.ndim < 2) or tensor.name in on_host:
                 self._constants[tensor.name] = array.tolist()
             else:
                 layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
