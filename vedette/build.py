@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -30,7 +30,13 @@ def load(
     """Open a bundle on the fastest backend and precision that pass its reference check, building engines if needed."""
     opened = Bundle.open(Path(bundle))
     opened.verify()
-    cascade = first_that_passes(opened, opened.ranges(), reference.check, backend, precision, max_batch)
+    attempts = backends.candidates(backend, precision)
+    for position, (entry, attempt) in enumerate(attempts):
+        if (entry.name, attempt) == (opened.calibration.backend, opened.calibration.precision):
+            # The promise was made for this precision, so the same backend's coarser ones are not tried.
+            attempts = [each for each in attempts[:position] if each[0] != entry] + attempts[position:]
+            break
+    cascade = first_that_passes(opened, opened.ranges(), reference.check, attempts, max_batch)
     if not early_exit:
         cascade.early_exit = None
     return cascade
@@ -40,14 +46,12 @@ def first_that_passes(
     bundle: Bundle,
     ranges: dict[str, Ranges],
     check: Callable[[Cascade], object],
-    backend: str | None = None,
-    precision: Precision | None = None,
+    attempts: Sequence[tuple[backends.Entry, Precision]],
     max_batch: int | None = None,
 ) -> Cascade:
-    """Try the backends and precisions that were left open, fastest first, and say why each one gave way."""
+    """Try each backend and precision in turn, and say why each one gave way."""
     if max_batch is not None and max_batch < 1:
         raise InputError(f"got a batch limit of {max_batch}; expected 1 or more")
-    attempts = backends.candidates(backend, precision)
     failures: dict[str, bool] = {}  # each message, and whether it is worth saying if a later attempt passes
     for entry, attempt in attempts:
         try:

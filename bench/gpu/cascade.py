@@ -26,7 +26,7 @@ from vedette import build
 from vedette.bundle import Bundle, store
 from vedette.export import graphs
 from vedette.images import Pixels
-from vedette.runtime.backends import FASTEST_FIRST
+from vedette.runtime.backends import FASTEST_FIRST, candidates
 from vedette.training.networks import Member
 
 MEMBERS = 25
@@ -100,7 +100,9 @@ def compare(bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seco
 
     def ours(backend: str, precision: Any) -> Iterator[dict[str, Any]]:
         # A bundle from `with_members` has no reference of its own; the tests check the engines.
-        with build.first_that_passes(bundle, bundle.ranges(), id, backend, precision, max(batches)) as cascade:
+        with build.first_that_passes(
+            bundle, bundle.ranges(), id, candidates(backend, precision), max(batches)
+        ) as cascade:
             if not cascade.backend.buckets:
                 raise RuntimeError("it fell back to the CPU")
             yield from timed(f"{backend} {precision}", lambda frames: cascade.run(frames, {}))

@@ -71,6 +71,18 @@ def test_own_guards(tmp_path):
     assert member.training
 
 
+def test_a_bundle_with_no_gate_of_its_own_refuses_a_failed_camera(tmp_path, known_signs):
+    bundle = vedette.export_models([own_networks.small()], tmp_path, size=(16, 24))
+    frames = bundle.manifest.frame.fit_all(known_signs[0])
+    calibrate(
+        bundle, Dataset(bundle.manifest.frame, frames, known_signs[1], [], np.arange(len(frames))), precision="fp32"
+    )
+    cascade = vedette.load(tmp_path)
+    faults = [*FRAMES, *(np.full((16, 24, 3), colour, np.uint8) for colour in (0, 255, (0, 0, 200)))]
+    assert {each.reason for each in cascade.classify(faults)} == {"gate"}
+    assert cascade.precision == "fp32"
+
+
 def test_a_magnitude_that_favours_unknowns_gets_no_threshold(tmp_path):
     """Known frames are dim and clearly red or green. Unknowns are bright, so their features are larger."""
     member = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2, bias=False))

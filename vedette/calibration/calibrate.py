@@ -15,6 +15,7 @@ from vedette.datasets import Dataset
 from vedette.errors import EngineError, InputError
 from vedette.export import reference
 from vedette.images import Pixels
+from vedette.runtime.backends import candidates
 from vedette.runtime.backends.base import Precision
 from vedette.runtime.cascade import Cascade
 from vedette.runtime.fusion import Votes
@@ -85,13 +86,13 @@ def calibrate(
     fresh = remeasure or manifest.calibration is None
     int8_ranges = _measure_ranges(bundle, known.frames, rng) if fresh else bundle.ranges()
     sample = _reference_frames(known.frames, others, rng)
-    with build.first_that_passes(bundle, {}, lambda _: None, "onnxruntime", "fp32") as exact:
+    with build.first_that_passes(bundle, {}, lambda _: None, candidates("onnxruntime", "fp32")) as exact:
         expected = score(exact, sample).outcome
 
     def check(cascade: Cascade) -> None:
         reference.compare(cascade.run(sample, {}), expected, {})
 
-    with build.first_that_passes(bundle, int8_ranges, check, backend, precision) as serving:
+    with build.first_that_passes(bundle, int8_ranges, check, candidates(backend, precision)) as serving:
         of_known, of_others = score(serving, known.frames), score(serving, others)
 
     known_scores, other_scores = of_known.outcome.scores_by_check, of_others.outcome.scores_by_check

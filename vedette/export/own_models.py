@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, store
 from vedette.errors import EngineError, InputError
 from vedette.export import adapt
+from vedette.export.signal_gate import signal_gate
 from vedette.images import FrameFormat, ResizeMethod
 
 Model = Any
@@ -45,7 +46,7 @@ def export_models(
     first = _blaming(members[0], lambda: _read(members[0], size, color))
     declared = adapt.declared_shape(first)
     height, width = size or declared[:2]
-    if min(height, width) < (11 if autoencoder is not None else 1):
+    if min(height, width) < (11 if autoencoder is not None else 2):
         raise InputError(
             f"got a size of {width}×{height}; give the models' input size with --size (SSIM needs 11 or more)"
         )
@@ -76,13 +77,15 @@ def export_models(
         if model is not None:
             graphs[name] = graph(model, role)
 
+    graphs.setdefault("gate", signal_gate(frame.shape))
+
     stored = {name: store(folder, name, "onnx", model.SerializeToString()) for name, model in graphs.items()}
     manifest = Manifest(
         frame=frame,
         classes=names,
         autoencoder=stored.pop("autoencoder", None),
         reconstruction_error=error,
-        gate=stored.pop("gate", None),
+        gate=stored.pop("gate"),
         members=list(stored.values()),
         objectosphere=objectosphere,
     )

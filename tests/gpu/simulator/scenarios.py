@@ -15,6 +15,7 @@ from tests.gpu.simulator import driver, tensorrt
 from vedette import build, doctor
 from vedette.bundle import Bundle
 from vedette.errors import EngineError
+from vedette.runtime.backends import candidates
 from vedette.runtime.backends import driver as nvidia_driver
 from vedette.runtime.backends.cuda_device import CudaDevice
 from vedette.runtime.backends.torch_cuda import TorchCudaBackend
@@ -29,7 +30,8 @@ def cold_start(monkeypatch, tmp_path):
 
 def load_unchecked(precision="fp32", max_batch=4):
     bundle = Bundle.open(BUNDLE)
-    return build.first_that_passes(bundle, bundle.ranges(), lambda cascade: None, "tensorrt", precision, max_batch)
+    attempts = candidates("tensorrt", precision)
+    return build.first_that_passes(bundle, bundle.ranges(), lambda cascade: None, attempts, max_batch)
 
 
 def calls_during(work, *functions):
@@ -164,7 +166,7 @@ def test_an_old_tensorrt_is_refused(monkeypatch, version):
 def test_without_tensorrt_the_gpu_runs_pytorch_and_says_so(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     bundle = Bundle.open(BUNDLE)
-    with build.first_that_passes(bundle, {}, lambda cascade: None, max_batch=1) as cascade:
+    with build.first_that_passes(bundle, {}, lambda cascade: None, candidates(None, None), max_batch=1) as cascade:
         assert (cascade.backend_name, cascade.precision, cascade.backend.buckets) == ("torch", "fp16", (1,))
     assert "TensorRT cannot be imported" in caplog.text
 
