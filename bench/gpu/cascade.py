@@ -27,6 +27,7 @@ from vedette.bundle import Bundle, store
 from vedette.export import graphs
 from vedette.images import Pixels
 from vedette.runtime.backends import FASTEST_FIRST, candidates
+from vedette.runtime.backends.cpu import CpuDevice
 from vedette.training.networks import Member
 
 MEMBERS = 25
@@ -103,7 +104,7 @@ def compare(bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seco
         with build.first_that_passes(
             bundle, bundle.ranges(), id, candidates(backend, precision), max(batches)
         ) as cascade:
-            if not cascade.backend.buckets:
+            if isinstance(cascade.backend.device, CpuDevice):
                 raise RuntimeError("it fell back to the CPU")
             yield from timed(f"{backend} {precision}", lambda frames: cascade.run(frames, {}))
             if calibration.exit_rule:

@@ -10,6 +10,7 @@ from tests.gpu.hardware import skip_without_gpu
 from vedette import build, doctor
 from vedette.errors import BackendUnavailableError
 from vedette.runtime import backends
+from vedette.runtime.backends.cpu import CpuDevice
 
 skip_without_gpu()
 
@@ -23,7 +24,7 @@ def load(backend, precision, max_batch=MAX_BATCH):
     except BackendUnavailableError as error:
         pytest.skip(str(error))
     cascade = build.load(BUNDLE, backend, precision, max_batch)
-    assert cascade.backend.buckets, "it fell back to the CPU"
+    assert not isinstance(cascade.backend.device, CpuDevice), "it fell back to the CPU"
     return cascade
 
 

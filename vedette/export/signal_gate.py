@@ -14,7 +14,7 @@ _VARIANCE_FLOOR = 1.0  # grey levels squared: with less than this, a frame is bl
 
 
 def signal_gate(shape: FrameShape) -> onnx.ModelProto:
-    """(1 + ρ) / 2, where ρ is the correlation of neighbouring pixels: near 1 in a picture, and 0 in noise or a blank."""
+    """(1 + ρ) / 2, with ρ the correlation of neighbouring pixels: near 1 in a picture, 0 in noise or a blank."""
     integers = {"space": [1, 2], "frame": [1, 2, 3], "across": [2], "0": [0], "1": [1], "-1": [-1], "end": [shape[1]]}
     values = {name: np.array(value, np.int64) for name, value in integers.items()}
     floats = {"floor": np.array(_VARIANCE_FLOOR, np.float32), "half": np.array(0.5, np.float32)}

@@ -30,7 +30,9 @@ _SILENCE_S = 5.0
 _WINDOW_BYTES = 64 * 1024 * 1024
 _LONGEST_COUNTED_GAP_S = 1.0  # between two looks at the sockets; any more was the caller's own time
 _SHORT_SLEEP_S = 0.0001
+_STAY_AWAKE_S = 0.001
 _WRITABLE = int(zmq.POLLOUT)
+_yield_core = getattr(os, "sched_yield", lambda: None)
 
 _Packed = tuple[int, Message | Decision]  # a frame's number; and its message, or the error that stands for it
 
@@ -72,7 +74,7 @@ class Client:
         self._unsent: deque[int] = deque()
         self._decided: dict[int, Decision] = {}  # and not yet handed to the caller
         self._to_receive: set[int] = set()  # the frames that came through `send`
-        self._last_look_s = self._unanswered_for_s = 0.0
+        self._last_look_s = self._unanswered_for_s = self._last_lone_wait_s = 0.0
         self._context = zmq.Context()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -234,11 +236,23 @@ class Client:
             events = READABLE | _WRITABLE if self._unsent and not link.is_cut else READABLE
             watched += [(link.socket, events), (link.monitor, READABLE)]
         wait_ms = int(1000 * max(0.0, min(wait_s, RECONNECT_PAUSE_S)))
-        ready = dict(zmq.zmq_poll(watched, wait_ms))
+        ready = dict(
+            self._poll_for_lone_answer(watched, wait_ms) if len(self._pending) == 1 else zmq.zmq_poll(watched, wait_ms)
+        )
         if not (ready or wait_ms) and wait_s > 0:  # ZeroMQ waits whole milliseconds only
             time.sleep(min(wait_s, _SHORT_SLEEP_S))
         if wakeup and wakeup.fileno() in ready:
             wakeup.clear()
+        return ready
+
+    def _poll_for_lone_answer(self, watched: list[tuple[Any, int]], wait_ms: int) -> list[tuple[Any, int]]:
+        """Falling asleep and waking is a third of a nearby server's round trip, so stay awake if the last was short."""
+        began_s = time.monotonic()
+        awake_until_s = began_s + _STAY_AWAKE_S if wait_ms and self._last_lone_wait_s < _STAY_AWAKE_S else 0
+        while not (ready := zmq.zmq_poll(watched, 0)) and time.monotonic() < awake_until_s:
+            _yield_core()
+        ready = ready or zmq.zmq_poll(watched, wait_ms)
+        self._last_lone_wait_s = time.monotonic() - began_s
         return ready
 
 

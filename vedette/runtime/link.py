@@ -58,7 +58,7 @@ class Link:
     def read(self) -> list[Decision]:
         arrived = []
         try:
-            while True:
+            while self.unanswered or not arrived:  # asking once more only to be refused would cost an exception
                 decision = decisions.decode(receive_part(self.socket, NOW))
                 self.unanswered.discard(decision.id)
                 arrived.append(decision)

@@ -93,7 +93,8 @@ class _ChunkedEngine:
             np.zeros((rows, *port.shape[1:]), port.element_type.to_dtype()) for port in ports
         )
         self._chunk_requests = [self._bind(chunked, start, chunk) for start in range(0, rows, chunk)]
-        self._single_requests = [self._bind(single, row, 1) for row in range(max(1, chunk * 3 // 8))]
+        # A lone frame costs two or three times its share of a chunk, so a few are quicker than one padded chunk.
+        self._single_requests = [self._bind(single, row, 1) for row in range((chunk + 4) // 3)]
 
     def _bind(self, model: Any, start: int, count: int) -> Any:
         request = model.create_infer_request()
