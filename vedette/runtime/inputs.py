@@ -22,6 +22,7 @@ SUB_DEADLINE_S = 0.5
 ZMQ_QUEUE_MESSAGES = 8
 """For each connection. ZeroMQ counts messages, not bytes, so the waiting is done in the batcher instead."""
 
+_DRAINED_QUEUE_MESSAGES = 64  # an input with a deadline is always being read, and a longer queue wakes fewer threads
 _MOST_PARTS_KEPT = 8
 _MOST_FRAMES_PER_TURN = 256
 _INLINE_DECODE_BYTES = 64 * 1024  # a raw frame up to this size is resized sooner than it is handed to a thread
@@ -36,6 +37,8 @@ class Input:
         elif endpoint.kind == "sub":
             options[zmq.SUBSCRIBE] = b""
             deadline_s = deadline_s or SUB_DEADLINE_S
+        if deadline_s:
+            options[zmq.RCVHWM] = _DRAINED_QUEUE_MESSAGES
         self.endpoint = endpoint
         self.socket = endpoint.create(context, options)
         self.redialler = Redialler(endpoint, self.socket)

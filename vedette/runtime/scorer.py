@@ -14,7 +14,7 @@ from vedette.runtime.decision import Decision
 log = logging.getLogger(__name__)
 
 _SELF_TEST_FRAMES = 32
-_DEADLINE_SHARE = 0.5  # the most that one batch should take. Less would cost throughput, as small batches are dear
+_DEADLINE_SHARE = 0.35  # the most that one batch should take. Less would cost throughput, as small batches are dear
 
 
 class Scorer:
@@ -45,7 +45,7 @@ class Scorer:
     @property
     def lead_s(self) -> float:
         """How long before its deadline a frame has to be started."""
-        return min(self._last_batch_s, (self._deadline_s or 0) * _DEADLINE_SHARE)
+        return min(self._last_batch_s, (self._deadline_s or 0) * 2 * _DEADLINE_SHARE)
 
     def decide(self, jobs: list[Job]) -> None:
         started_s, size, buffer = time.monotonic(), self._frame_bytes, self._buffer

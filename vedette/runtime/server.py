@@ -4,9 +4,11 @@ Each cascade is loaded, used and closed on a thread of its own. A reload loads t
 old one keeps serving, and then the loop changes hands between two batches.
 """
 
+import gc
 import logging
 import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 UNHEALTHY_AFTER_S = 10.0
 HUNG_AFTER_S = 60.0
 _TICK_S = 0.5
+_GIL_TURN_S = 0.0002  # the scoring thread needs the GIL between engines, and must not wait long behind the sockets
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Server:
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, and reload on SIGHUP. Call it from the main thread."""
+        sys.setswitchinterval(_GIL_TURN_S)
         with ExitStack() as stack:
             handlers = {signal.SIGTERM: self._stop, signal.SIGINT: self._stop, signal.SIGHUP: self._reload}
             for number in handlers:
@@ -181,6 +185,8 @@ class Server:
             except Exception as error:
                 self._calls.put(partial(self._on_load_failed, error))
                 return
+            if self._newest is None:
+                gc.freeze()  # or a full collection walks every library's objects, and stalls the stream for 80 ms
             self._newest = scorer
             self.loop.interrupt()
             with self._baton:
