@@ -33,7 +33,7 @@ def scores(bundle: Bundle, recipe: Recipe, training: Dataset, frames: Pixels) ->
         found = {
             "MSP": detector.MaxSoftmax(None).predict_logits(all_logits[-1]),
             "energy": detector.EnergyBased(None).predict_logits(all_logits[-1]),
-            "Mahalanobis": detector.Mahalanobis(None).fit_features(seen, labels).predict_features(features),
+            "Mahalanobis": _mahalanobis(detector, seen, labels, features),
         }
         for count in _NEIGHBOURS:
             found[f"kNN, k={count}"] = detector.KNN(None, k=count).fit_features(seen, labels).predict_features(features)
@@ -43,6 +43,15 @@ def scores(bundle: Bundle, recipe: Recipe, training: Dataset, frames: Pixels) ->
     outlier["MSP, fused logits"] = [detector.MaxSoftmax(None).predict_logits(fused)]
     outlier["energy, fused logits"] = [detector.EnergyBased(None).predict_logits(fused)]
     return {name: -torch.stack(values).mean(0).numpy() for name, values in outlier.items()}
+
+
+def _mahalanobis(detector: Any, seen: torch.Tensor, labels: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+    """In float64: it inverts a nearly singular covariance, and in float32 the result is noise."""
+    torch.set_default_dtype(torch.float64)
+    try:
+        return detector.Mahalanobis(None).fit_features(seen.double(), labels).predict_features(features.double())
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def _import_detectors() -> Any:
