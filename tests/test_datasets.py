@@ -1,8 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from vedette import datasets
+from vedette import datasets, large_arrays
 from vedette.errors import InputError
 from vedette.images import FrameFormat
 
@@ -36,6 +38,36 @@ def test_images_beside_the_class_folders_are_not_silently_left_out(tmp_path):
         put(tmp_path / name)
     with pytest.raises(InputError, match=r"stray\.png"):
         datasets.load(tmp_path, FORMAT)
+
+
+def test_sample_s_layout_gives_its_vehicles_not_its_scalings(tmp_path):
+    for scaling in ("decibel", "qpm"):
+        for vehicle in ("m1", "2s1"):
+            put(tmp_path / "png_images" / scaling / "real" / vehicle / f"{vehicle}_real_A_elevDeg_017_serial_b01.png")
+    data = datasets.load(tmp_path, FORMAT)
+    assert (data.classes, data.labels.tolist(), data.groups.tolist()) == (["2s1", "m1"], [0, 0, 1, 1], [0, 0, 1, 1])
+
+
+def test_splits_are_not_taken_for_classes(tmp_path):
+    for name in ("train/a/1.png", "train/b/1.png", "Test/a/1.png"):
+        put(tmp_path / name)
+    with pytest.raises(InputError, match="holds splits, not classes"):
+        datasets.load(tmp_path, FORMAT)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_set_is_read_and_split_without_being_held_in_memory(tmp_path, monkeypatch, order):
+    images = np.random.default_rng(0).integers(0, 256, (4000, 48, 48, 3), np.uint8)
+    np.savez(tmp_path / "data.npz", images=np.asarray(images, order=order), labels=np.arange(4000) % 2)
+    monkeypatch.setattr(large_arrays, "MOST_IN_MEMORY_BYTES", 2**20)
+    monkeypatch.setattr(large_arrays, "_STEP_BYTES", 2**20)
+    tracemalloc.start()
+    rest, held = datasets.load(tmp_path / "data.npz", FrameFormat(48, 48, "rgb", "area")).split(0.5, seed=0)
+    both = rest.joined(held)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(both.frames, images[np.r_[rest.groups, held.groups]])
+    assert peak_bytes < (images.nbytes / 4 if order == "C" else images.nbytes)
 
 
 def test_a_split_keeps_groups_whole_and_classes_even():

@@ -17,8 +17,8 @@ RECIPE = Recipe(
     resize="linear",
     confuser_classes=list(signs.CONFUSERS),
     # Narrow enough for the package to stay under 3 MB.
-    members=MemberSettings(count=3, width=7, steps=1500),
-    watchdog=WatchdogSettings(width=8, steps=800),
+    members=MemberSettings(count=3, width=7, steps=1200),
+    watchdog=WatchdogSettings(width=8, steps=600),
     augmentation=Augmentation(rotation_deg=3, zoom=0.05, stretch=0.03, shift=0.04, light=0.1, blur=0),
 )
 

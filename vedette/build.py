@@ -31,11 +31,8 @@ def load(
     opened = Bundle.open(Path(bundle))
     opened.verify()
     attempts = backends.candidates(backend, precision)
-    for position, (entry, attempt) in enumerate(attempts):
-        if (entry.name, attempt) == (opened.calibration.backend, opened.calibration.precision):
-            # The promise was made for this precision, so the same backend's coarser ones are not tried.
-            attempts = [each for each in attempts[:position] if each[0] != entry] + attempts[position:]
-            break
+    if precision is None and opened.calibration.precision != "int8":  # INT8 was refused, or not wanted
+        attempts = [(entry, attempt) for entry, attempt in attempts if attempt != "int8"]
     cascade = first_that_passes(opened, opened.ranges(), reference.check, attempts, max_batch)
     if not early_exit:
         cascade.early_exit = None

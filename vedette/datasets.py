@@ -1,6 +1,7 @@
 """Labelled images from a folder of class folders or an .npz, and splits that keep groups whole."""
 
 import logging
+import math
 import re
 import unicodedata
 import zipfile
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette import images
+from vedette import images, large_arrays
 from vedette.errors import InputError
 from vedette.images import FrameFormat, Pixels
 
@@ -23,6 +24,8 @@ FormatChooser = Callable[[Sequence[tuple[int, ...]]], FrameFormat]
 """Picks a format, given the HWC shapes of a sample of the images."""
 
 _TRACK_NAME = re.compile(r"(\d{5})_\d{5}")  # GTSRB's TRACK_FRAME
+_CHIP_NAME = re.compile(r"\w+_(real|synth)_A_elevDeg_.*")  # SAMPLE's, which lie in SCALING/real/CLASS folders
+_SPLIT_NAME = re.compile(r"(final_)?(train(ing)?|val(id(ation)?)?|test(ing)?)", re.IGNORECASE)
 _SHAPE_SAMPLE_SIZE = 64
 
 
@@ -38,11 +41,12 @@ class Dataset:
         return len(self.frames)
 
     def take(self, rows: NDArray[Any]) -> "Dataset":
-        return Dataset(self.format, self.frames[rows], self.labels[rows], self.classes, self.groups[rows])
+        frames = large_arrays.take(self.frames, rows)
+        return Dataset(self.format, frames, self.labels[rows], self.classes, self.groups[rows])
 
     def joined(self, other: "Dataset") -> "Dataset":
         """With the frames of another set of the same classes."""
-        frames, labels = np.concatenate([self.frames, other.frames]), np.r_[self.labels, other.labels]
+        frames, labels = large_arrays.concatenate([self.frames, other.frames]), np.r_[self.labels, other.labels]
         return Dataset(
             self.format, frames, labels, self.classes, np.r_[self.groups, other.groups + self.groups.max() + 1]
         )
@@ -50,8 +54,8 @@ class Dataset:
     def only(self, classes: Sequence[str]) -> "Dataset":
         """The frames of the given classes, numbered in that order."""
         numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])[self.labels]
-        rows = numbers >= 0
-        return Dataset(self.format, self.frames[rows], numbers[rows], list(classes), self.groups[rows])
+        renumbered = Dataset(self.format, self.frames, numbers, list(classes), self.groups)
+        return renumbered if (numbers >= 0).all() else renumbered.take(numbers >= 0)
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """(the rest, about `share` of each class). Groups stay whole, and every class keeps one in the rest."""
@@ -89,7 +93,8 @@ def load(path: Path, frame_format: FrameFormat | FormatChooser) -> Dataset:
         raise InputError(f"{path}: `labels` must be integers from 0 to {len(classes) - 1}, indices into `classes`")
     chosen = choose([images.to_uint8(pixels[0]).shape])
     numbered_groups = np.unique(groups, return_inverse=True)[1]
-    return Dataset(chosen, chosen.fit_all(pixels), labels.astype(np.int64), classes, numbered_groups)
+    frames = large_arrays.filled((len(pixels), *chosen.shape), np.uint8, lambda rows: chosen.fit_all(pixels[rows]))
+    return Dataset(chosen, frames, labels.astype(np.int64), classes, numbered_groups)
 
 
 def read_npz(path: Path) -> dict[str, NDArray[Any]]:
@@ -99,7 +104,7 @@ def read_npz(path: Path) -> dict[str, NDArray[Any]]:
         raise InputError(f"{path} is neither a folder of images nor a whole .npz")
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
+            arrays = {name: _read_array(archive, name) for name in archive}
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
     if "images" not in arrays:
@@ -109,36 +114,73 @@ def read_npz(path: Path) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def _class_folders(root: Path) -> list[Path]:
-    """Steps through wrappers such as GTSRB/Final_Training/Images."""
-    folders = sorted(path for path in root.iterdir() if path.is_dir() and not images.is_clutter(path.name))
-    if len(folders) == 1 and images.find(root) == images.find(folders[0]):
-        return _class_folders(folders[0])
-    return folders if len(folders) > 1 else [root]
+def _read_array(archive: Any, name: str) -> NDArray[Any]:
+    member = archive.zip.getinfo(f"{name}.npy") if name == "images" else None
+    if member is None or member.file_size <= large_arrays.MOST_IN_MEMORY_BYTES:
+        return np.asarray(archive[name])
+    with archive.zip.open(member) as file:  # np.load would read it whole
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(file)
+        stored = shape[::-1] if fortran_order else shape
+        row_bytes = math.prod(stored[1:]) * dtype.itemsize
+
+        def next_rows(rows: slice) -> NDArray[Any]:
+            return np.frombuffer(file.read((rows.stop - rows.start) * row_bytes), dtype).reshape(-1, *stored[1:])
+
+        array = large_arrays.filled(stored, dtype, next_rows)
+        return array.T if fortran_order else array
+
+
+def _files_by_class(root: Path) -> dict[str, list[Path]]:
+    """A class is a folder under the root, after any wrappers such as GTSRB/Final_Training/Images."""
+    paths = images.find(root)
+    if paths and all(_CHIP_NAME.fullmatch(path.stem) for path in paths):
+        names = sorted({path.parent.name for path in paths})
+        return {name: [path for path in paths if path.parent.name == name] for name in names}
+    while True:
+        folders = sorted(path for path in root.iterdir() if path.is_dir() and not images.is_clutter(path.name))
+        loose = [path for path in paths if path.parent == root]
+        if len(folders) != 1 or loose:
+            break
+        root = folders[0]
+    if len(folders) < 2:
+        return {root.resolve().name: paths}
+    if loose:
+        raise InputError(f"{loose[0]} lies beside the class folders; move it into one, or out of {root}")
+    if all(_SPLIT_NAME.fullmatch(folder.name) for folder in folders):
+        likeliest = max(folders, key=lambda folder: "train" in folder.name.lower())
+        raise InputError(f"{root} holds splits, not classes; give one of them, such as {likeliest}")
+    by_class: dict[str, list[Path]] = {folder.name: [] for folder in folders}
+    for path in paths:
+        by_class[path.parts[len(root.parts)]].append(path)
+    return by_class
+
+
+def _group_of(path: Path) -> str:
+    if track := _TRACK_NAME.fullmatch(path.stem):
+        return str(path.with_name(track[1]))
+    return path.name if _CHIP_NAME.fullmatch(path.stem) else str(path)  # a chip has one name in both scalings
 
 
 def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
-    folders = _class_folders(root)
-    files = [(label, path) for label, folder in enumerate(folders) for path in images.find(folder)]
-    if loose := set(images.find(root)) - {path for _, path in files}:
-        raise InputError(f"{min(loose)} lies beside the class folders; move it into one, or out of {root}")
-
+    by_class = _files_by_class(root)
+    files = [(label, path) for label, paths in enumerate(by_class.values()) for path in paths]
     sample = (_read_or_skip(path, quiet=True) for _, path in files[:: max(1, len(files) // _SHAPE_SAMPLE_SIZE)])
     shapes = [image.shape for image in sample if image is not None]
     if not shapes:
         raise InputError(f"{root} holds no readable image; expected {', '.join(images.FORMATS)} files")
     chosen = choose(shapes)
 
-    frames = np.empty((len(files), *chosen.shape), np.uint8)
+    frames = large_arrays.empty((len(files), *chosen.shape))
     labels: list[int] = []
     groups = []
     for label, path in files:
         if (image := _read_or_skip(path)) is not None:
             frames[len(labels)] = chosen.fit(image)
             labels.append(label)
-            track = _TRACK_NAME.fullmatch(path.stem)
-            groups.append(str(path.with_name(track[1]) if track else path))
-    classes = [unicodedata.normalize("NFC", folder.name) for folder in folders]
+            groups.append(_group_of(path))
+    classes = [unicodedata.normalize("NFC", name) for name in by_class]
     return Dataset(chosen, frames[: len(labels)], np.array(labels), classes, np.unique(groups, return_inverse=True)[1])
 
 

@@ -37,10 +37,9 @@ def main() -> None:
     }
     workloads = {name: Workload(frames[order], truth[order]) for name, order in orders.items()}
 
-    tables, tuning = in_process.compare(folder, protocol.recipe, workloads, arguments.rounds, arguments.seconds)
-    print(tables, flush=True)
+    print(in_process.compare(folder, protocol.recipe, workloads, arguments.rounds, arguments.seconds), flush=True)
     if not arguments.no_servers:
-        print(served.compare(folder, tuning, workloads, arguments.seconds))
+        print(served.compare(folder, workloads, arguments.seconds))
 
 
 if __name__ == "__main__":

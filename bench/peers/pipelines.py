@@ -14,6 +14,7 @@ from vedette.images import Pixels
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend, onnxruntime
 from vedette.runtime.backends.openvino import OpenVinoBackend, openvino
 from vedette.runtime.fusion import summarise
+from vedette.storage import cache_folder
 from vedette.training.recipe import Recipe
 
 Labels = NDArray[np.intp]
@@ -64,10 +65,10 @@ class Tuning(NamedTuple):
     library: str  # "OpenVINO" or "ONNX Runtime"
     threads: int  # for each model
     overlapped: bool = False  # all members are started at once (OpenVINO)
-    fixed_batch: bool = False  # compiled for exactly one frame (OpenVINO)
+    chunk: int = 0  # compiled for exactly this many frames, and padded to a multiple of it (OpenVINO)
 
     def __str__(self) -> str:
-        extras = ["members overlapped"] * self.overlapped + ["static shapes"] * self.fixed_batch
+        extras = ["members overlapped"] * self.overlapped + [f"static batch of {self.chunk}"] * bool(self.chunk)
         return ", ".join([self.library, f"{self.threads} thread" + "s" * (self.threads > 1), *extras])
 
 
@@ -87,7 +88,9 @@ def _quantised(bundle: Bundle, stored: StoredFile, backend: Any) -> bytes:
 
 @cache
 def _core() -> Any:
-    return openvino.Core()
+    core = openvino.Core()
+    core.set_property({"CACHE_DIR": str(cache_folder("peers"))})
+    return core
 
 
 def _openvino_models(bundle: Bundle, networks: Sequence[StoredFile], tuning: Tuning) -> Models:
@@ -95,8 +98,8 @@ def _openvino_models(bundle: Bundle, networks: Sequence[StoredFile], tuning: Tun
     requests = []
     for stored in networks:
         model = _core().read_model(_quantised(bundle, stored, OpenVinoBackend))
-        if tuning.fixed_batch:
-            model.reshape([1, *bundle.manifest.frame.shape])
+        if tuning.chunk:
+            model.reshape([tuning.chunk, *bundle.manifest.frame.shape])
         requests.append(_core().compile_model(model, "CPU", settings).create_infer_request())
 
     def run(frames: Pixels) -> list[Sequence[Any]]:
@@ -109,7 +112,15 @@ def _openvino_models(bundle: Bundle, networks: Sequence[StoredFile], tuning: Tun
             request.wait()
         return [[tensor.data for tensor in request.output_tensors] for request in requests]
 
-    return run
+    def run_in_chunks(frames: Pixels) -> list[Sequence[Any]]:
+        """Each model takes every chunk in turn, while its weights are in cache."""
+        if len(frames) == tuning.chunk:
+            return run(frames)
+        chunks = np.resize(frames, (-(-len(frames) // tuning.chunk), tuning.chunk, *frames.shape[1:]))
+        results = ([request.infer(chunk, share_inputs=True).to_tuple() for chunk in chunks] for request in requests)
+        return [[np.concatenate(parts)[: len(frames)] for parts in zip(*each, strict=True)] for each in results]
+
+    return run_in_chunks if tuning.chunk else run
 
 
 def _onnxruntime_models(bundle: Bundle, networks: Sequence[StoredFile], tuning: Tuning) -> Models:

@@ -21,7 +21,7 @@ class Reply(NamedTuple):
 class HttpSender:
     """One keep-alive connection for each request in flight."""
 
-    def __init__(self, port: int, connections: int = 256) -> None:
+    def __init__(self, port: int, connections: int) -> None:
         self.idle = [socket.create_connection(("127.0.0.1", port)) for _ in range(connections)]
         for connection in self.idle:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

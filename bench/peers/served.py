@@ -62,7 +62,9 @@ def _highest_rates(senders: dict[str, Any], frames: Any, seconds: float) -> dict
     """Bisects below each side's flat-out rate, the sides taking turns. A rate that fails gets a second try."""
     bounds = {}
     for title, sender in senders.items():
-        flat_out = time_batches(lambda batch, sender=sender: _labels(sender, batch), frames, 512, seconds).frames_per_s
+        flat_out = time_batches(
+            lambda batch, sender=sender: _labels(sender, batch), frames, 256, seconds / 2
+        ).frames_per_s
         bounds[title] = [0.0, 1.1 * flat_out]
     for _ in range(_BISECTIONS):
         for title, sender in senders.items():
@@ -73,15 +75,16 @@ def _highest_rates(senders: dict[str, Any], frames: Any, seconds: float) -> dict
     return {title: lowest for title, (lowest, _) in bounds.items()}
 
 
-def compare(folder: Path, tuning: Tuning, workloads: dict[str, Workload], seconds: float) -> str:
+def compare(folder: Path, workloads: dict[str, Workload], seconds: float) -> str:
+    """The peers serve OpenVINO with static shapes: under a latency limit batches are small, and keep changing size."""
     cores = thread_count()
-    single = Tuning(tuning.library, 1)
     with ExitStack() as stack:
         senders: dict[str, Any] = {}
-        for batch in (8, 32):
-            port = stack.enter_context(_peer_server("mosec", folder, tuning=single, workers=cores, batch=batch))
-            senders[f"mosec, {cores} workers, batch {batch}"] = stack.enter_context(closing(HttpSender(port)))
-        lone = single._replace(fixed_batch=tuning.library == "OpenVINO")
+        for batch in (2, 4, 8):
+            tuning = Tuning("OpenVINO", 1, chunk=batch)
+            port = stack.enter_context(_peer_server("mosec", folder, tuning=tuning, workers=cores, batch=batch))
+            senders[f"mosec, {cores} workers, batch {batch}"] = stack.enter_context(closing(HttpSender(port, 64)))
+        lone = Tuning("OpenVINO", 1, chunk=1)
         ports = [stack.enter_context(_peer_server("imagezmq", folder, tuning=lone)) for _ in range(cores)]
         senders[f"imagezmq, {cores} hubs"] = stack.enter_context(closing(ImageZmqSender(ports)))
         address = f"tcp://127.0.0.1:{_free_port()}"

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 import vedette
 from bench.protocols import detectors, tables
 from bench.protocols.data import PROTOCOLS, Protocol
-from vedette.bundle import ENSEMBLE_CHECKS, MANIFEST_NAME, Bundle
+from vedette.bundle import ENSEMBLE_CHECKS, Bundle
 from vedette.evaluation.evaluate import Evaluation
 from vedette.storage import write_atomically
 from vedette.training import material, weights
@@ -31,16 +31,16 @@ def variants(name: str, recipe: Recipe) -> dict[str, tuple[Recipe, str]]:
         return {"one member": (replace(recipe, members=replace(recipe.members, count=1)), "member-00.*")}
     if name == "signs-full-width":
         return {}
-    weighted = {"weighted fusion": (replace(recipe, fusion="weighted"), "*.safetensors")}
-    rmse = {"RMSE watchdog": (replace(recipe, watchdog=replace(recipe.watchdog, error="rmse")), "member-*")}
-    return weighted | rmse if name == "signs" else weighted
+    return {"weighted fusion": (replace(recipe, fusion="weighted"), "*.safetensors")}
 
 
 def trained(protocol: Protocol, recipe: Recipe, data: Path, work: Path, folder: Path) -> Bundle:
-    if (folder / MANIFEST_NAME).exists() and len(Bundle.open(folder).manifest.members) == recipe.members.count:
-        return Bundle.open(folder)
-    measured = protocol.measured_file(data), protocol.measured_frames or None
-    return train(protocol.training_file(data, work), folder, recipe, None, *measured)
+    finished, settings = folder / "finished-recipe.json", msgspec.json.encode(recipe)
+    if not finished.exists() or finished.read_bytes() != settings:
+        measured = protocol.measured_file(data), protocol.measured_frames or None
+        train(protocol.training_file(data, work), folder, recipe, None, *measured)
+        write_atomically(finished, settings)
+    return Bundle.open(folder)
 
 
 def evaluated(protocol: Protocol, bundle: Bundle, data: Path, work: Path) -> Evaluation:
@@ -58,6 +58,7 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
     subsets = {f"without {left}": [each for each in evaluation.checks if each != left] for left in evaluation.checks}
     subsets |= {"guards alone": guards} if guards else {}
     ablation = {title: evaluation.strictness_survived(checks) for title, checks in subsets.items()}
+    ablation["cascade, with no ranking beyond the highest keep"] = evaluation.curves["cascade"].clip(min=0)
     measured = protocol.measured_file(data), protocol.measured_frames or None
     training = material.gather(recipe, protocol.training_file(data, work), None, *measured).training
     peers = detectors.scores(bundle, recipe, training, evaluation.frames)
@@ -94,7 +95,7 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     results = {}
     for name in arguments.names or PROTOCOLS:
-        path = arguments.work / f"{name}.json"
+        path = arguments.work / f"{name}.{weights.fingerprint(PROTOCOLS[name].recipe)[:8]}.json"
         if not path.exists():
             write_atomically(path, msgspec.json.format(msgspec.json.encode(run(name, arguments.data, arguments.work))))
         results[name] = json.loads(path.read_bytes())

@@ -15,7 +15,7 @@ from vedette.images import Pixels
 from vedette.training.loop import as_pixels
 from vedette.training.recipe import Recipe
 
-_NEIGHBOURS = 1, 10, 50
+_NEIGHBOURS = 1, 50
 
 
 def scores(bundle: Bundle, recipe: Recipe, training: Dataset, frames: Pixels) -> dict[str, NDArray[np.float64]]:
@@ -25,10 +25,11 @@ def scores(bundle: Bundle, recipe: Recipe, training: Dataset, frames: Pixels) ->
     outlier: dict[str, list[torch.Tensor]] = {}
     all_logits = []
     for member in load_members(bundle, recipe):
-        seen, features = (
-            torch.cat([member.embed(as_pixels(part)) for part in torch.from_numpy(each).split(256)])
+        seen_pooled, pooled = (
+            torch.cat([member.pool(as_pixels(part)) for part in torch.from_numpy(each).split(256)])
             for each in (training.frames, frames)
         )
+        seen, features = member.features(seen_pooled), member.features(pooled)
         all_logits.append(member.head(features).double())
         found = {
             "MSP": detector.MaxSoftmax(None).predict_logits(all_logits[-1]),
@@ -37,6 +38,11 @@ def scores(bundle: Bundle, recipe: Recipe, training: Dataset, frames: Pixels) ->
         }
         for count in _NEIGHBOURS:
             found[f"kNN, k={count}"] = detector.KNN(None, k=count).fit_features(seen, labels).predict_features(features)
+        # The layer before the features, where Vedette measures its own distance.
+        found["Mahalanobis, pooled layer"] = _mahalanobis(detector, seen_pooled, labels, pooled)
+        found["kNN, k=1, pooled layer"] = (
+            detector.KNN(None, k=1).fit_features(seen_pooled, labels).predict_features(pooled)
+        )
         for name, values in found.items():
             outlier.setdefault(name, []).append(values.double())
     fused = torch.stack(all_logits).mean(0)

@@ -8,6 +8,7 @@ from tests.command import output_of, refusal_of
 from vedette.bundle import Bundle
 from vedette.calibration.calibrate import calibrate
 from vedette.datasets import Dataset
+from vedette.errors import InputError
 from vedette.training import signs
 
 
@@ -29,6 +30,12 @@ def test_too_few_frames_leave_the_bundle_as_it_was(bundle_copy, known_signs, tmp
     before = Bundle.open(bundle_copy).id
     assert "at least 499 calibration frames" in refusal_of("calibrate", bundle_copy, "--known", tmp_path / "site.npz")
     assert Bundle.open(bundle_copy).id == before
+
+
+def test_swapped_data_is_refused(bundle_copy, known_signs):
+    bundle, scenes = Bundle.open(bundle_copy), signs.render_backgrounds(120, seed=0)
+    with pytest.raises(InputError, match="swapped"):
+        calibrate(bundle, Dataset(None, scenes, np.zeros(120, int), [], np.arange(120)), known_signs[0][:100], 0.9)
 
 
 def test_youden_beats_the_default_on_its_own_measure(bundle_copy, cpu_cascade, known_signs):

@@ -31,6 +31,19 @@ def test_the_interval_is_the_beta_distribution_s_and_widens_for_groups():
     assert grouped[1] - grouped[0] > 2.5 * (alone[1] - alone[0])
 
 
+def test_the_promise_holds_when_frames_of_one_object_fail_together():
+    rng = np.random.default_rng(4)
+    groups = np.repeat(np.arange(160), 15)
+    new = {check: rng.normal(size=50_000) for check in SHARES}
+    plain, corrected = [], []
+    for _ in range(300):
+        seen = {check: 0.9**0.5 * rng.normal(size=160)[groups] + 0.1**0.5 * rng.normal(size=2400) for check in SHARES}
+        for record, cuts in ((plain, 24), (corrected, thresholds.allowing_for_groups(seen, SHARES, 24, groups))):
+            record.append(thresholds.passes(new, thresholds.by_cuts(seen, SHARES, cuts)).mean())
+    assert np.mean(plain) < 0.987
+    assert np.mean(corrected) == pytest.approx(0.99, abs=0.0015)
+
+
 def test_keeping_less_never_lowers_a_threshold():
     settings = thresholds.sweep(correlated(np.random.default_rng(1), 300), SHARES)
     assert (np.diff([list(each.values()) for each in settings], axis=0) >= 0).all()

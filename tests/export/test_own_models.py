@@ -74,6 +74,7 @@ def test_own_guards(tmp_path):
 def test_a_bundle_with_no_gate_of_its_own_refuses_a_failed_camera(tmp_path, known_signs):
     bundle = vedette.export_models([own_networks.small()], tmp_path, size=(16, 24))
     frames = bundle.manifest.frame.fit_all(known_signs[0])
+    frames[7] = 0  # one among the known frames must not open the gate to the rest
     calibrate(
         bundle, Dataset(bundle.manifest.frame, frames, known_signs[1], [], np.arange(len(frames))), precision="fp32"
     )

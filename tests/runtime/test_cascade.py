@@ -1,4 +1,5 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,6 +65,13 @@ def test_a_decision_does_not_depend_on_its_batch(cpu_cascade, mixed_frames):
     alone = [cpu_cascade.classify([frame])[0] for frame in frames]
     assert answers(alone) == answers(together) == answers(cpu_cascade.classify(frames[::-1]))[::-1]
     assert [each.members for each in alone] == [each.members for each in together]
+
+
+def test_threads_that_share_a_cascade_get_their_own_decisions(cpu_cascade, mixed_frames):
+    batches = np.array_split(mixed_frames, 200)
+    with ThreadPoolExecutor(4) as pool:
+        together = [decision for decisions in pool.map(cpu_cascade.classify, batches) for decision in decisions]
+    assert answers(together) == answers(cpu_cascade.classify(mixed_frames))
 
 
 def test_only_survivors_reach_the_next_tier(exact, mixed_frames):

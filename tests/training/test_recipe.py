@@ -81,6 +81,19 @@ def test_confusers_and_measured_frames_go_where_they_belong(numbered):
     assert not set(found.training.frames[~found.is_measured, 0, 1, 0]) & set(found.calibration.frames[:, 0, 1, 0])
 
 
+@pytest.mark.parametrize("keep", [0, 1, 99])
+def test_a_share_to_keep_must_be_a_share(numbered, keep):
+    with pytest.raises(InputError, match="between 0 and 1"):
+        material.gather(Recipe(keep=keep), numbered("a.npz", 400), None, None, None)
+
+
+def test_weighted_fusion_sees_a_class_too_rare_to_hold_out(tmp_path):
+    labels = np.repeat([0, 1, 2], [100, 100, 1])
+    np.savez(tmp_path / "a.npz", images=np.zeros((201, 12, 12, 1), np.uint8), labels=labels)
+    found = material.gather(Recipe(fusion="weighted"), tmp_path / "a.npz", None, None, None)
+    assert set(found.fusion.labels) == {0, 1, 2}
+
+
 def test_only_the_default_promise_gives_way_to_too_few_frames(numbered, caplog):
     assert material.gather(Recipe(), numbered("a.npz", 400), None, None, None).keep == 0.958
     assert "needs 499 calibration frames, and there are 120" in caplog.text

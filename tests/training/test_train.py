@@ -11,6 +11,7 @@ import vedette
 from tests.command import command, output_of, refusal_of
 from vedette import confusers
 from vedette.bundle import Bundle
+from vedette.errors import InputError
 from vedette.training import losses, signs, watchdog
 from vedette.training.loop import Run
 from vedette.training.networks import Autoencoder, Generator
@@ -84,6 +85,11 @@ def test_a_killed_training_resumes_to_the_same_networks(work, trained):
 
 def test_other_settings_do_not_overwrite_a_training(work, trained):
     assert "choose another --out" in refusal_of(*arguments(work, "whole"), "--seed", 1)
+
+
+def test_a_bundle_that_was_not_trained_here_is_not_overwritten(work, bundle_copy):
+    with pytest.raises(InputError, match="no training to resume"):
+        train(work / "data", bundle_copy)
 
 
 def test_grey_frames_with_weighted_fusion_and_an_rmse_watchdog_alone(work):

@@ -24,6 +24,8 @@ from vedette.runtime.outcome import Outcome
 log = logging.getLogger(__name__)
 
 DEFAULT_KEEP = 0.99
+_MOST_FRAMES = 100_000  # of each kind; more would fill memory with votes, and move no threshold
+_BLANK_LEVELS, _MOST_BLANK_SHARE = 2, 0.05
 _RANGE_FRAMES = 256
 _REFERENCE_FRAMES = 160, 40  # known, and unknown
 _REFERENCE_BYTES = 8 * 2**20
@@ -74,6 +76,8 @@ def calibrate(
     before keeps its INT8 ranges and members' order, and so its engines, unless `remeasure` is set.
     """
     manifest = bundle.manifest
+    known = _usable(known)
+    unknown = None if unknown is None else unknown[:: 1 + len(unknown) // _MOST_FRAMES]
     exits_early = len(manifest.members) > 1 and manifest.fusion is None and exit_budget > 0
     guards = manifest.checks[: -len(ENSEMBLE_CHECKS)]
     needed_cuts = least_cuts(len(guards), manifest.objectosphere, exits_early)
@@ -100,12 +104,28 @@ def calibrate(
     if keep is None:
         cuts = thresholds.best_youden_cuts(known_scores, other_scores, shares)
         keep = round(1 - (cuts + exits_early) / (len(known) + 1), 4)
+    if unknown is not None and all(
+        thresholds.separation(known_scores[each], other_scores[each]) < 0.5 for each in shares
+    ):
+        raise InputError(
+            "the unknown frames look more familiar than the known ones; are --known and --unknown swapped?"
+        )
+    uncorrected = thresholds.passes(known_scores, thresholds.by_cuts(known_scores, shares, cuts))
+    interval = thresholds.keep_interval(uncorrected, known.groups, cuts + exits_early)
+    cuts = thresholds.allowing_for_groups(known_scores, shares, cuts, known.groups)
     chosen = thresholds.by_cuts(known_scores, shares, cuts)
     kept = thresholds.passes(known_scores, chosen)
+    if (
+        manifest.calibration
+        and (before := thresholds.passes(known_scores, manifest.calibration.thresholds).mean()) < 0.5
+    ):
+        log.warning(
+            "the old thresholds kept only %.0f%% of these frames; are they of the bundle's classes?", 100 * before
+        )
 
     rule, order = None, list(range(len(manifest.members)))
     if exits_early:
-        guarded = {check: chosen.get(check, -np.inf) if check in guards else -np.inf for check in chosen}
+        guarded = {check: chosen[check] if check in guards else -np.inf for check in chosen}
         known_votes = of_known.votes[thresholds.passes(known_scores, guarded)]
         unknown_votes = of_others.votes[thresholds.passes(other_scores, guarded) & (unknown is not None)]
         order = exit_rule.order_members(known_votes) if fresh else order
@@ -115,7 +135,7 @@ def calibrate(
     folder = bundle.folder
     calibration = Calibration(
         keep=keep,
-        keep_interval=thresholds.keep_interval(kept, known.groups, cuts + exits_early),
+        keep_interval=interval,
         thresholds=chosen,
         deciles={name: np.quantile(each[kept], np.arange(1, 10) / 10).tolist() for name, each in known_scores.items()},
         frames=len(known),
@@ -133,6 +153,17 @@ def calibrate(
         accepted = thresholds.passes(other_scores, chosen).mean()
         log.info("these thresholds accept %.1f%% of the %d unknown frames", 100 * accepted, len(unknown))
     return calibrated
+
+
+def _usable(known: Dataset) -> Dataset:
+    if len(known) > _MOST_FRAMES:
+        known = known.take(np.sort(np.random.default_rng(0).permutation(len(known))[:_MOST_FRAMES]))
+    # One dropped camera frame would set a threshold that lets every blank through. Many are the data's nature.
+    blank = (known.frames.max(axis=(1, 2)) - known.frames.min(axis=(1, 2))).max(axis=1) <= _BLANK_LEVELS
+    if 0 < blank.mean() < _MOST_BLANK_SHARE:
+        log.warning("leaving out %d blank frames", blank.sum())
+        return known.take(~blank)
+    return known
 
 
 def _measure_ranges(bundle: Bundle, frames: Pixels, rng: np.random.Generator) -> dict[str, Ranges]:

@@ -24,9 +24,13 @@ def frames_needed(keep: float, least_cuts: int) -> int:
     return math.ceil(least_cuts / (1 - keep) - 1e-6) - 1
 
 
-def cuts_allowed(frames: int, keep: float, least_cuts: int) -> int:
+def check_keep(keep: float) -> None:
     if not 0 < keep < 1:
-        raise InputError(f"got a share to keep of {keep}; expected one between 0 and 1, such as 0.99")
+        raise InputError(f"got a share to keep of {keep:g}; expected one between 0 and 1, such as 0.99")
+
+
+def cuts_allowed(frames: int, keep: float, least_cuts: int) -> int:
+    check_keep(keep)
     cuts = math.floor((1 - keep) * (frames + 1) + 1e-6)
     if cuts < least_cuts:
         best = highest_keep(frames, least_cuts)
@@ -76,11 +80,22 @@ def best_youden_cuts(known: Scores, unknown: Scores, shares: Shares) -> int:
     return candidates[int(np.argmax([passes(known, each).mean() - passes(unknown, each).mean() for each in trials]))]
 
 
-def keep_interval(kept: NDArray[np.bool_], groups: NDArray[np.int64], cuts: int) -> tuple[float, float]:
-    """95% of Beta(n + 1 − r, r). Where frames of one object fail together, n and r shrink by the design effect."""
+def cluster_size(kept: NDArray[np.bool_], groups: NDArray[np.int64]) -> float:
+    """How many frames of one object are typically rejected together: the design effect, which is 1 without groups."""
     _, group_of_row = np.unique(groups, return_inverse=True)
     excess_by_group = np.bincount(group_of_row, kept - kept.mean())
-    effect = max(1, np.square(excess_by_group).sum() / max(1e-9, kept.var() * len(kept)))
+    return max(1.0, float(np.square(excess_by_group).sum() / max(1e-9, kept.var() * len(kept))))
+
+
+def allowing_for_groups(scores: Scores, shares: Shares, cuts: int, groups: NDArray[np.int64]) -> int:
+    """Fewer cuts. A cut lands inside a cluster, so on new objects each check rejects about half a cluster more."""
+    size = cluster_size(passes(scores, by_cuts(scores, shares, cuts)), groups)
+    return max(len(shares), cuts - round(len(shares) * (size - 1) / 2))
+
+
+def keep_interval(kept: NDArray[np.bool_], groups: NDArray[np.int64], cuts: int) -> tuple[float, float]:
+    """95% of Beta(n + 1 − r, r), with n and r counted in clusters."""
+    effect = cluster_size(kept, groups)
     draws = np.random.default_rng(0).beta((len(kept) + 1 - cuts) / effect, cuts / effect, 200_000)
     lowest, highest = np.quantile(draws, [0.025, 0.975]).round(4)
     return float(lowest), float(highest)

@@ -64,14 +64,12 @@ def evaluate(
     early_exit: EarlyExit = True,
 ) -> None:
     """Measure accuracy and rejection on frames that were not used to train or calibrate."""
-    import numpy as np
-
-    from vedette import build, datasets
+    from vedette import build, datasets, large_arrays
     from vedette.evaluation.evaluate import Evaluation, rows
 
     with build.load(bundle, backend, precision, early_exit=early_exit) as cascade:
         frame_format = cascade.bundle.manifest.frame
-        others = np.concatenate([datasets.load(path, frame_format).frames for path in unknown])
+        others = large_arrays.concatenate([datasets.load(path, frame_format).frames for path in unknown])
         evaluation = Evaluation(cascade, datasets.load(known, frame_format), others)
     if as_json:
         print_json(evaluation.summary())

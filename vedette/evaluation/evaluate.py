@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score
 
+from vedette import large_arrays
 from vedette.bundle import ENSEMBLE_CHECKS, Check
 from vedette.calibration import thresholds
 from vedette.calibration.calibrate import score, shares_of
@@ -43,7 +44,7 @@ class Evaluation:
     def __init__(self, cascade: Cascade, known: Dataset, unknown: Pixels) -> None:
         self.bundle = bundle = cascade.bundle
         self.backend, self.precision = cascade.backend_name, cascade.precision
-        self.frames = np.concatenate([known.frames, unknown])
+        self.frames = large_arrays.concatenate([known.frames, unknown])
         self.truth = np.r_[_labels_in(bundle.manifest.classes, known), np.full(len(unknown), -1)]
         self.is_known = self.truth >= 0
         self.complete, self.votes = score(cascade, self.frames)
@@ -53,10 +54,17 @@ class Evaluation:
         stored = bundle.arrays(bundle.calibration.scores)["scores"]
         self._calibration_scores = dict(zip(bundle.manifest.checks, stored, strict=True))
 
-    def strictness_survived(self, checks: Sequence[Check]) -> NDArray[np.intp]:
-        """A score for a cascade of these checks: how far `keep` can be lowered before each frame is rejected."""
-        settings = thresholds.sweep(self._calibration_scores, shares_of(checks))
-        return np.sum([thresholds.passes(self.complete.scores_by_check, each) for each in settings], axis=0)
+    def strictness_survived(self, checks: Sequence[Check]) -> NDArray[np.float64]:
+        """A score for a cascade of these checks: how far `keep` can be lowered before each frame is rejected.
+
+        Frames that fail at the highest `keep` that calibration supports are ranked by how far they fall short.
+        """
+        scores, settings = self.complete.scores_by_check, thresholds.sweep(self._calibration_scores, shares_of(checks))
+        survived = np.sum([thresholds.passes(scores, each) for each in settings], axis=0)
+        margins = [
+            (scores[name] - settings[0][name]) / (self._calibration_scores[name].std() + 1e-9) for name in checks
+        ]
+        return np.where(survived > 0, survived, np.min(margins, axis=0))
 
     @cached_property
     def curves(self) -> dict[str, NDArray[np.generic]]:

@@ -1,6 +1,7 @@
 """`vedette export`: a bundle from models that were trained elsewhere."""
 
 import os
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -97,7 +98,9 @@ def export_models(
 def read_class_names(path: Path) -> list[str]:
     """One name a line, in the order of the models' outputs."""
     try:
-        names = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+        names = [
+            " ".join(line.split()) for line in unicodedata.normalize("NFC", path.read_text("utf-8-sig")).splitlines()
+        ]
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8; save it as UTF-8, one class name a line") from None
     if any("\0" in name for name in names):

@@ -21,7 +21,8 @@ def crop_padded_taps(model: onnx.ModelProto) -> onnx.ModelProto:
             continue
         sizes = [dim.dim_value for dim in types[node.input[0]].shape.dim[2:]]
         kernel, pads, strides = values[node.input[1]], list(given.get("pads", [0] * 4)), given.get("strides", [1, 1])
-        if len(sizes) != 2 or not all(sizes) or set(given.get("dilations", [1])) != {1}:
+        explicit = set(given.get("dilations", [1])) == {1} and given.get("auto_pad", b"NOTSET") == b"NOTSET"
+        if len(sizes) != 2 or not all(sizes) or not explicit:
             continue
         for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
             taps, before = kernel.shape[2 + axis], pads[axis]

@@ -1,5 +1,6 @@
 """The cascade: autoencoder and SSIM, then the gate, then the ensemble. Only one tier's survivors reach the next."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from vedette.runtime.outcome import Outcome
 
 
 class Cascade:
-    """A bundle, loaded onto a device. Use it from the thread that loaded it."""
+    """A bundle, loaded onto a device. On a CPU, threads may share it and take turns; on a GPU, only its loader may."""
 
     def __init__(
         self, bundle: Bundle, backend: Backend, backend_name: str, precision: Precision, engines: Mapping[str, Engine]
@@ -31,6 +32,7 @@ class Cascade:
         self.fusion = Fusion(bundle)
         self.early_exit = EarlyExit.of(bundle)
         self.seconds_by_tier: dict[str, float] = Counter()  # type: ignore[assignment]
+        self._buffers_in_use = threading.Lock()
         self._checks = bundle.manifest.checks
 
     def classify(self, frames: Any, color: Color = "rgb") -> list[Decision]:
@@ -44,10 +46,11 @@ class Cascade:
     def run(self, frames: Pixels, thresholds: Mapping[Check, float], votes: list[Votes] | None = None) -> Outcome:
         """With no thresholds, every frame gets every score from every member. `votes` then collects the members'."""
         outcome = Outcome(len(frames), self._checks, thresholds)
-        for start, uploaded in self._uploads(frames):
-            last_votes = self._run_batch(uploaded, start, min(self.backend.max_batch, len(frames) - start), outcome)
-            if votes is not None and last_votes is not None:
-                votes.append(last_votes)
+        with self._buffers_in_use:
+            for start, uploaded in self._uploads(frames):
+                last_votes = self._run_batch(uploaded, start, min(self.backend.max_batch, len(frames) - start), outcome)
+                if votes is not None and last_votes is not None:
+                    votes.append(last_votes)
         return outcome
 
     def _run_batch(self, uploaded: Tensor, start: int, count: int, outcome: Outcome) -> Votes | None:

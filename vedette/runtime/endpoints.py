@@ -14,7 +14,6 @@ from vedette.errors import InputError, TransportError
 DEFAULT_INPUT = "router+bind:tcp://127.0.0.1:5555"
 DEFAULT_OUTPUT = "pub+bind:tcp://127.0.0.1:5556"
 DEFAULT_SERVER = "tcp://127.0.0.1:5555"
-DEFAULT_FEED = "tcp://127.0.0.1:5556"
 
 # For the hot paths: pyzmq's enums and multipart wrappers cost several times what the calls under them do.
 NOW = int(zmq.DONTWAIT)

@@ -24,6 +24,8 @@ def feed(
     """Send frames that get no reply. Gives an `error` decision for each one that could not be sent."""
     timeout_ms = int(min(1000 * timeout_s, _LONGEST_TIMEOUT_MS))
     options = {zmq.SNDHWM: _QUEUE_FRAMES, zmq.SNDTIMEO: timeout_ms, zmq.IMMEDIATE: endpoint.kind == "push"}
+    if endpoint.kind == "pub":
+        options[zmq.XPUB_NODROP] = 1  # wait for a slow subscriber; by default, what does not fit is silently lost
     # Unlike PUB, XPUB tells when someone has subscribed. Frames published before that would be lost.
     opened = endpoint._replace(kind="xpub") if endpoint.kind == "pub" else endpoint
     with _connected(opened, options, keys, insecure) as socket:

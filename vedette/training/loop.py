@@ -63,7 +63,12 @@ class Run:
 
 
 def draw(frames: Tensor, count: int, rng: torch.Generator) -> Tensor:
-    return frames[torch.randint(len(frames), (count,), generator=rng, device=frames.device)]
+    return fetch(frames, torch.randint(len(frames), (count,), generator=rng, device=rng.device))
+
+
+def fetch(frames: Tensor, rows: Tensor) -> Tensor:
+    """The frames at these rows, on the rows' device."""
+    return frames[rows.to(frames.device)].to(rows.device)
 
 
 def as_pixels(frames: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette import datasets
+from vedette import datasets, large_arrays
 from vedette.calibration import thresholds
 from vedette.calibration.calibrate import DEFAULT_KEEP, least_cuts
 from vedette.datasets import Dataset
@@ -20,9 +20,11 @@ from vedette.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 _CALIBRATION_SHARES = 0.12, 0.3  # the default is as little as `keep` allows, within these
+_FEWEST_CALIBRATION_FRAMES, _AMPLE_CALIBRATION_FRAMES = 12, 20_000  # which bend those limits
 _CONFUSER_WEIGHT = 0.2  # of all known frames'
 _MOST_MEASURED_WEIGHT = 0.3
 _MEASURED_REPEATS = 40
+_STAND_IN_FRAMES = 15
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Material:
 def gather(
     recipe: Recipe, data: Path, confusers: Path | None, measured: Path | None, measured_frames: int | None
 ) -> Material:
+    if recipe.keep is not None:
+        thresholds.check_keep(recipe.keep)
     everything = datasets.load(data, recipe.frame_format)
     classes = recipe.classes or [name for name in everything.classes if name not in recipe.confuser_classes]
     _check_classes(everything, classes, recipe.confuser_classes, data)
@@ -60,6 +64,10 @@ def gather(
 
     training, held_out, keep = _split(recipe, known)
     fusion, calibration = held_out.split(0.5, recipe.seed) if recipe.fusion == "weighted" else (None, held_out)
+    if fusion is not None and len(absent := np.setdiff1d(training.labels, fusion.labels)):
+        # Too rare to hold a group out twice. Frames that the members saw are better than a class never predicted.
+        rare = training.take(np.isin(training.labels, absent))
+        fusion = fusion.joined(sample_by_class(rare, min(len(rare), _STAND_IN_FRAMES * len(absent)), recipe.seed))
     keep = _feasible_keep(recipe, len(calibration), keep)
 
     synthetic_count = len(training)
@@ -73,7 +81,7 @@ def gather(
     elif measured_frames is not None:
         raise InputError("--measured-frames says how many frames to take from --measured DATA; give that too")
     is_measured = np.arange(len(training)) >= synthetic_count
-    return Material(training, is_measured, np.concatenate(confuser_frames), calibration, fusion, keep)
+    return Material(training, is_measured, large_arrays.concatenate(confuser_frames), calibration, fusion, keep)
 
 
 def sample_by_class(data: Dataset, count: int, seed: int) -> Dataset:
@@ -113,8 +121,11 @@ def _split(recipe: Recipe, known: Dataset) -> tuple[Dataset, Dataset, float]:
     # Sized for the most checks that there can be, so that adding members or guards later leaves the split as it is.
     needed_share = (thresholds.frames_needed(keep, least_cuts(2, True, True)) + 1) / len(known)
     needed_share *= 2 if recipe.fusion == "weighted" else 1
-    least, most = _CALIBRATION_SHARES
-    share = recipe.calibration_share or min(most, max(least, math.ceil(100 * needed_share) / 100))
+    least = min(_CALIBRATION_SHARES[0], _AMPLE_CALIBRATION_FRAMES / len(known))
+    most = max(_CALIBRATION_SHARES[1], min(0.5, _FEWEST_CALIBRATION_FRAMES / len(known)))
+    share = recipe.calibration_share or min(
+        most, max(least, math.ceil(100 * needed_share) / 100 if needed_share > least else 0)
+    )
     return *known.split(share, recipe.seed), keep
 
 

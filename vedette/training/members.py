@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vedette.training import losses
 from vedette.training.augment import augment
-from vedette.training.loop import Run, as_pixels, draw
+from vedette.training.loop import Run, as_pixels, draw, fetch
 from vedette.training.networks import Member
 from vedette.training.recipe import Augmentation, MemberSettings
 
@@ -33,7 +33,7 @@ def fit_member(
 
     def loss() -> Tensor:
         rows = next(batches)
-        batch = torch.cat([frames[rows], draw(generated, generated_count, rng)])
+        batch = torch.cat([fetch(frames, rows), draw(generated, generated_count, rng)])
         truth = torch.cat([labels[rows], labels.new_full((generated_count,), -1)])
         features = network.embed(augment(batch, limits, rng))
         return losses.objectosphere(network.head(features), features, truth, settings.radius, settings.magnitude_weight)
@@ -41,6 +41,6 @@ def fit_member(
     run.optimise(network, loss, settings.learning_rate)
     by_class = (torch.nonzero(labels == label)[:, 0] for label in range(network.head.out_features))
     sample = torch.cat([rows[:: -(-len(rows) // _CLOSENESS_FRAMES_PER_CLASS)] for rows in by_class])
-    pooled = torch.cat([network.pool(as_pixels(frames[rows])) for rows in sample.split(settings.batch_size)])
+    pooled = torch.cat([network.pool(as_pixels(fetch(frames, rows))) for rows in sample.split(settings.batch_size)])
     network.closeness.fit(pooled, labels[sample])
     return network

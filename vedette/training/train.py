@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from vedette import confusers
-from vedette.bundle import Bundle, Manifest, StoredFile, store, store_arrays
+from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, StoredFile, store, store_arrays
 from vedette.calibration.calibrate import calibrate
 from vedette.errors import InputError
 from vedette.export.from_torch import AutoencoderGraph, GateGraph, MemberGraph, to_onnx
@@ -36,6 +36,8 @@ def train(
     recipe = recipe or Recipe()
     gathered = material.gather(recipe, data, confuser_data, measured, measured_frames)
     recipe = recipe.for_data(gathered.training.format, len(gathered.training))
+    if (folder / MANIFEST_NAME).exists() and not any((folder / weights.FOLDER_NAME).glob("*.safetensors")):
+        raise InputError(f"{folder} holds a bundle with no training to resume; choose another --out, or delete it")
     (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / weights.FOLDER_NAME / ".lock", timeout=0):

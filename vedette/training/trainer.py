@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
-from vedette import confusers
+from vedette import confusers, large_arrays
 from vedette.progress import progress
 from vedette.runtime.backends.cpu import thread_count
 from vedette.training import losses, watchdog
@@ -91,7 +91,10 @@ class Trainer:
         training, in_library = self.material.training, self.material.confusers
         count = min(_MOST_GENERATED, 2 * len(training), max(1000, _GENERATED_BYTES // training.frames[0].nbytes))
         self.generated = self._tensor(confusers.generate(training.frames, count, self.recipe.seed + 1))
-        self.frames = torch.cat([self._tensor(training.frames), self._tensor(in_library)])
+        frames = large_arrays.concatenate([training.frames, in_library]) if len(in_library) else training.frames
+        # Frames that may not fit on the GPU stay where they are, and cross a batch at a time.
+        fits = frames.nbytes <= large_arrays.MOST_IN_MEMORY_BYTES
+        self.frames = self._tensor(frames) if fits else torch.from_numpy(frames)
         self.labels = self._tensor([*training.labels.tolist(), *[-1] * len(in_library)])
         self.known = self.frames[: len(training)]
         self.weights = self._tensor(self.material.sampling_weights())
@@ -137,7 +140,8 @@ class Trainer:
         """What the gate learns to refuse: the confusers, and some of them moved just past the autoencoder."""
         if autoencoder is None:
             return self.generated
-        scores = watchdog.similarities(autoencoder, self.known[:: 1 + len(self.known) // 4000], self.similarity)
+        sample = self.known[:: 1 + len(self.known) // 4000].to(self.device)
+        scores = watchdog.similarities(autoencoder, sample, self.similarity)
         aim = float(scores.quantile(_THRESHOLD_QUANTILE) + _AIM_ABOVE_THRESHOLD * scores.std())
         generator = self._obtain(
             "generator",
