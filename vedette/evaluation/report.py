@@ -1,21 +1,17 @@
 """One self-contained HTML page about an evaluation."""
 
-import base64
 import io
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from PIL import Image
-from skimage.metrics import structural_similarity
 
 from vedette.evaluation import plots
 from vedette.evaluation.evaluate import Evaluation, rows
-from vedette.runtime.backends.onnxruntime import open_session
+from vedette.runtime import pictures
 from vedette.storage import write_atomically
 
 _MISTAKES_SHOWN = 8
@@ -41,7 +37,11 @@ def write(evaluation: Evaluation, path: Path) -> None:
 
 
 def _worst_mistakes(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
-    answers, known, familiar = evaluation.served.answers, evaluation.is_known, evaluation.curves["cascade"].astype(int)
+    answers, known, familiar = (
+        evaluation.served.answers,
+        evaluation.is_known,
+        evaluation.curves["cascade"].astype(float),
+    )
     kinds = {
         "Unknowns accepted, most familiar first": (~known & (answers >= 0), -familiar),
         "Knowns given the wrong label, most familiar first": (
@@ -51,24 +51,19 @@ def _worst_mistakes(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
         "Knowns rejected, least familiar first": (known & (answers < 0), familiar),
     }
     bundle = evaluation.bundle
-    autoencoder = bundle.manifest.autoencoder and open_session(bundle.read(bundle.manifest.autoencoder))
     decisions = evaluation.served.decisions(bundle)
+    shown = {f"{title} ({wrong.sum():,} in all)": _first(wrong, rank) for title, (wrong, rank) in kinds.items()}
+    all_shown = [row for mistakes in shown.values() for row in mistakes]
+    rebuilt = dict(zip(all_shown, pictures.reconstruct_from_graph(bundle, evaluation.frames[all_shown]), strict=False))
 
     def card(row: int) -> dict[str, Any]:
-        pictures = {"frame": evaluation.frames[row]}
-        if autoencoder:
-            target, rebuilt = (batch[0] for batch in autoencoder.run(None, {"frames": evaluation.frames[row, None]}))
-            pictures |= {"target": target, "rebuilt": rebuilt, "SSIM": _ssim_map(target, rebuilt)}
         return {
             "truth": bundle.manifest.classes[evaluation.truth[row]] if known[row] else "unknown",
             "decision": decisions[row],
-            "pictures": {caption: _png_url(pixels) for caption, pixels in pictures.items()},
+            "pictures": pictures.view_urls(evaluation.frames[row], rebuilt.get(row)),
         }
 
-    return {
-        f"{title} ({wrong.sum():,} in all)": [card(row) for row in _first(wrong, rank)]
-        for title, (wrong, rank) in kinds.items()
-    }
+    return {title: [card(row) for row in mistakes] for title, mistakes in shown.items()}
 
 
 def _first(wanted: NDArray[np.bool_], rank: NDArray[Any]) -> list[int]:
@@ -76,17 +71,7 @@ def _first(wanted: NDArray[np.bool_], rank: NDArray[Any]) -> list[int]:
     return order[wanted[order]][:_MISTAKES_SHOWN].tolist()
 
 
-def _ssim_map(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    _, local = structural_similarity(
-        first, second, gaussian_weights=True, use_sample_covariance=False, channel_axis=2, full=True
-    )
-    return np.asarray(colormaps["viridis"](local.mean(axis=2).clip(0, 1), bytes=True))
-
-
-def _png_url(picture: Figure | NDArray[np.uint8]) -> str:
+def _png_url(figure: Figure) -> str:
     content = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(content, format="png", dpi=120, metadata={"Software": None})
-    else:
-        Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture).save(content, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+    figure.savefig(content, format="png", dpi=120, metadata={"Software": None})
+    return pictures.data_url(content.getvalue())
