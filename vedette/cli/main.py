@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli import bundles, demo, doctor, measure, stream
+from vedette.cli import bundles, demo, doctor, explain, measure, stream
 from vedette.errors import VedetteError
 
 _EXTRAS = dict.fromkeys(("torch", "onnxscript", "safetensors", "sklearn", "skimage", "matplotlib", "jinja2"), "train")
@@ -22,6 +22,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "build": bundles.build,
     "serve": stream.serve,
     "classify": stream.classify,
+    "explain": explain.explain,
     "send": stream.send,
     "watch": stream.watch,
     "keys": stream.keys,
@@ -50,6 +51,7 @@ def _options(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # class names may be in any script
     logging.basicConfig(format="%(message)s")
     logging.getLogger("vedette").setLevel(logging.INFO)
     try:

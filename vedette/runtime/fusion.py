@@ -26,6 +26,10 @@ class Fusion:
         self._layers = [(stored[f"weight{index}"], stored[f"bias{index}"]) for index in range(len(stored) // 2)]
 
     def __call__(self, votes: Votes) -> tuple[NDArray[np.intp], Statistics]:
+        return summarise(self.means(votes))
+
+    def means(self, votes: Votes) -> NDArray[np.float64]:
+        """For each frame: the fused logits, then the members' mean magnitude and closeness."""
         means = votes.sum(axis=1, dtype=np.float64) / votes.shape[1]
         if self._layers:
             hidden = votes[..., :-2].reshape(len(votes), -1).astype(np.float64)
@@ -33,7 +37,7 @@ class Fusion:
                 logits = hidden @ weight + bias
                 hidden = np.maximum(logits, 0)
             means[:, :-2] = logits
-        return summarise(means)
+        return means
 
 
 def summarise(means: NDArray[np.float64]) -> tuple[NDArray[np.intp], Statistics]:
