@@ -157,7 +157,7 @@ def test_metrics_add_up_and_do_not_grow_with_stream_names(server):
 def test_health_and_readiness(server):
     assert server.get("/healthz") == server.get("/readyz") == "OK\n"
     with pytest.raises(urllib.error.HTTPError, match="404"):
-        server.get("/")
+        server.get("/nothing")
 
 
 def test_a_passing_engine_fault_gives_errors_and_the_server_goes_on(server, expected):

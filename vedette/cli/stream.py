@@ -40,7 +40,18 @@ def serve(
             "--out", metavar="URL", help="A pub or push socket.", show_default="pub+bind:tcp://127.0.0.1:5556"
         ),
     ] = None,
-    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")] = None,
+    http: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve a live page, /healthz, /readyz and /metrics.")
+    ] = None,
+    show_frames: Annotated[
+        bool, typer.Option("--show-frames", help="Show the latest frames to anyone who can open the live page.")
+    ] = False,
+    save_rejected: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep rejected frames, for --confusers and --unknown.")
+    ] = None,
+    quota_mb: Annotated[
+        float | None, typer.Option(help="Past this, the oldest saved frames are deleted.", show_default="100")
+    ] = None,
     deadline_ms: Annotated[
         float | None, typer.Option(help="Drop frames that cannot be answered this soon, instead of pushing back.")
     ] = None,
@@ -58,7 +69,17 @@ def serve(
     from vedette.runtime.server import Server, Settings
 
     logs.configure(log_json)
-    settings = Settings(inputs or Settings.inputs, outputs or Settings.outputs, http, deadline_ms, keys, insecure)
+    settings = Settings(
+        inputs=inputs or Settings.inputs,
+        outputs=outputs or Settings.outputs,
+        http=http,
+        deadline_ms=deadline_ms,
+        keys=keys,
+        insecure=insecure,
+        show_frames=show_frames,
+        save_rejected=save_rejected,
+        quota_mb=quota_mb,
+    )
     server = Server(
         lambda: build.load(bundle, backend=backend, precision=precision, max_batch=max_batch, early_exit=early_exit),
         settings,

@@ -43,6 +43,11 @@ class Drift:
     def firing(self) -> bool:
         return max(self.shifts.values()) > THRESHOLD
 
+    @property
+    def measured_shifts(self) -> dict[str, float | None]:
+        """None for a signal whose window has yet to fill."""
+        return {name: self.shifts[name] if len(each) == each.maxlen else None for name, each in self._windows.items()}
+
     def observe(self, decisions: list[Decision]) -> None:
         for decision in decisions:
             if decision.status == "accepted":

@@ -6,15 +6,17 @@ During a long batch, a second thread takes over the sockets: it sends the last b
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import zmq
 
 from vedette.runtime import decision as decisions
 from vedette.runtime import wire
 from vedette.runtime.batcher import Batcher, Job
+from vedette.runtime.cascade import Cascade
 from vedette.runtime.decoders import DecoderPool
 from vedette.runtime.endpoints import READABLE
 from vedette.runtime.inputs import ZMQ_QUEUE_MESSAGES, Input, Intake
@@ -26,6 +28,9 @@ from vedette.runtime.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
+
+_MOST_ERRANDS = 4  # they pile up only behind a hung engine
 _IDLE_WAIT_MS = 500
 _RETRY_WAIT_MS = 20
 _REDIAL_INTERVAL_S = 1.0
@@ -50,6 +55,7 @@ class Loop:
         self.intake = Intake(self._batcher, self._decoders)
         self._stand_in = ThreadPoolExecutor(1, "sockets")
         self._unanswered: list[Job] = []
+        self._errands: deque[tuple[Callable[[Cascade], Any], Future[Any]]] = deque(maxlen=_MOST_ERRANDS)
         self._scoring = False
         self._reading = True
         self._redial_due_s = 0.0
@@ -58,6 +64,13 @@ class Loop:
     def interrupt(self) -> None:
         """Make `serve` look at its condition now. Any thread may call this."""
         self._wakeup.ring()
+
+    def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
+        """For other threads, which may not use the cascade themselves. Wait for the result with a timeout."""
+        future: Future[Result] = Future()
+        self._errands.append((errand, future))
+        self.interrupt()
+        return future
 
     def serve(self, scorer: Scorer, until: Callable[[], object]) -> None:
         self._scorer = scorer
@@ -95,7 +108,15 @@ class Loop:
             wait_ms = 0 if self._score_next_batch() and self._batcher else idle_wait_ms
             if wait_ms:
                 self._answer()
+            while self._errands:
+                self._run_errand(*self._errands.popleft())
         self._answer()
+
+    def _run_errand(self, errand: Callable[[Cascade], Result], future: Future[Result]) -> None:
+        try:
+            future.set_result(errand(self._scorer.cascade))
+        except Exception as error:  # the asker's trouble, not the stream's
+            future.set_exception(error)
 
     def _score_next_batch(self) -> bool:
         self.last_turn_s = now_s = time.monotonic()

@@ -20,7 +20,7 @@ from pathlib import Path
 import zmq
 
 from vedette.errors import EngineError, InputError
-from vedette.runtime import endpoints, inputs, keys, outputs, systemd
+from vedette.runtime import endpoints, inputs, keys, outputs, saver, systemd
 from vedette.runtime.cascade import Cascade
 from vedette.runtime.endpoints import Endpoint
 from vedette.runtime.loop import FAREWELL_S, Loop
@@ -43,6 +43,9 @@ class Settings:
     deadline_ms: float | None = None
     keys: Path | None = None
     insecure: bool = False
+    show_frames: bool = False
+    save_rejected: Path | None = None
+    quota_mb: float | None = None
 
 
 class Server:
@@ -56,9 +59,14 @@ class Server:
                 endpoint.refuse_if_exposed()
         if settings.deadline_ms is not None and not 0 < settings.deadline_ms < float("inf"):
             raise InputError(f"got a deadline of {settings.deadline_ms:g} ms; expected a number above 0")
+        if settings.show_frames and not settings.http:
+            raise InputError("--show-frames adds to the live page; add --http 127.0.0.1:9100")
+        if settings.quota_mb is not None and not settings.save_rejected:
+            raise InputError("--quota-mb limits the saved frames; add --save-rejected DIR")
         self._deadline_s = settings.deadline_ms and settings.deadline_ms / 1000
 
         self.tally = Tally()
+        self.saver: saver.Saver | None = None
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # for the main thread to make
         self._threads: list[threading.Thread] = []
         self._baton = threading.Lock()  # held by the thread that runs the loop
@@ -106,10 +114,14 @@ class Server:
             stack.callback(socket.close, linger_ms)  # before the allow-list goes: without one, ZeroMQ admits anyone
         self.loop = Loop(sources, sinks, self.tally)
         stack.callback(self.loop.close)
-        if self._settings.http:
+        settings = self._settings
+        if settings.save_rejected:
+            self.saver = stack.enter_context(saver.saving(settings.save_rejected, settings.quota_mb))
+            self.tally.observers.append(self.saver.observe)
+        if settings.http:
             from vedette.runtime import status_page  # slow to import
 
-            stack.enter_context(status_page.serving(self._settings.http, self._settings.insecure, self))
+            stack.enter_context(status_page.serving(settings.http, settings.insecure, settings.show_frames, self))
 
     def _supervise(self, opened: ExitStack) -> None:
         watchdog_s = systemd.watchdog_s()

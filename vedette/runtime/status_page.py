@@ -1,4 +1,4 @@
-"""`--http`: /healthz, /readyz and Prometheus's /metrics."""
+"""`--http`: the live page, /healthz, /readyz and Prometheus's /metrics."""
 
 import itertools
 import socket
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -16,7 +17,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from vedette.errors import InputError, TransportError
-from vedette.runtime import endpoints
+from vedette.runtime import endpoints, live_page
 from vedette.runtime.tally import Histogram
 
 if TYPE_CHECKING:
@@ -24,12 +25,13 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def serving(address: str, insecure: bool, server: "Server") -> Iterator[None]:
+def serving(address: str, insecure: bool, show_frames: bool, server: "Server") -> Iterator[None]:
     host, port = endpoints.split_host_and_port(address)
     if not (insecure or endpoints.is_loopback(host)):
         raise InputError(f"--http {address} would be open to other machines, and keys do not cover it; pass --insecure")
+    page = live_page.LivePage(server, show_frames)
     try:
-        listener = _Listener({"localhost": "127.0.0.1", "*": ""}.get(host, host), port, server)
+        listener = _Listener({"localhost": "127.0.0.1", "*": ""}.get(host, host), port, server, page, insecure)
     except OSError as error:
         raise TransportError(f"cannot open --http {address}: {error}") from error
     with listener:
@@ -46,13 +48,19 @@ class _Listener(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, host: str, port: int, vedette: "Server") -> None:
+    def __init__(self, host: str, port: int, vedette: "Server", page: live_page.LivePage, insecure: bool) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.vedette = vedette
+        self.page = page
+        self.insecure = insecure
         self.registry = CollectorRegistry()
         self.registry.register(_Metrics(vedette))
         ProcessCollector(registry=self.registry)
         super().__init__((host, port), _Handler)
+
+    def service_actions(self) -> None:
+        """Called at least twice a second, whether or not anyone is asking."""
+        self.page.live.sample_if_due()
 
     def handle_error(self, *request: Any) -> None:
         """A scraper that hangs up is not worth a traceback."""
@@ -71,13 +79,26 @@ class _Handler(BaseHTTPRequestHandler):
             passing = vedette.is_healthy if path == "/healthz" else vedette.is_ready
             status = HTTPStatus.OK if passing else HTTPStatus.SERVICE_UNAVAILABLE
             self._reply(status, f"{status.phrase}\n".encode())
+        elif path not in ("/", "/live.json"):
+            self._reply(HTTPStatus.NOT_FOUND, b"expected /, /healthz, /readyz or /metrics\n")
+        elif not (self.server.insecure or self._is_addressed_locally()):
+            self._reply(HTTPStatus.FORBIDDEN, b"open the page as localhost, or pass --insecure to allow other names\n")
+        elif path == "/":
+            self._reply(HTTPStatus.OK, live_page.HTML, "text/html; charset=utf-8")
         else:
-            self._reply(HTTPStatus.NOT_FOUND, b"expected /healthz, /readyz or /metrics\n")
+            self._reply(HTTPStatus.OK, self.server.page.json(), "application/json")
+
+    def _is_addressed_locally(self) -> bool:
+        """Any web site can point its own name at 127.0.0.1, and would then be allowed to read the frames."""
+        return endpoints.is_loopback(urlsplit(f"//{self.headers.get('Host', '')}").hostname or "")
 
     def _reply(self, status: HTTPStatus, body: bytes, content_type: str = "text/plain") -> None:
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", live_page.CONTENT_SECURITY_POLICY)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cache-Control", "no-store")
         self.end_headers()
         self.wfile.write(body)
 
@@ -103,6 +124,8 @@ class _Metrics(Collector):
         yield _histogram("queued_seconds", "Time from reading a frame to scoring it", tally.queued_s)
         yield _histogram("batch_frames", "Frames scored together", tally.batch_frames)
         yield _histogram("members", "Members run for a frame that reached the ensemble", tally.members)
+        if saver := self._server.saver:
+            yield _counter("rejected_files", "Rejected frames offered to --save-rejected", ["result"], saver.counts)
         if (cascade := tally.cascade) and (drift := tally.drift):
             labels = cascade.bundle.id, cascade.backend_name, cascade.precision
             yield _gauge("bundle_info", "What is serving", ["bundle", "backend", "precision"], {labels: 1})

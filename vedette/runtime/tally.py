@@ -3,8 +3,9 @@
 import logging
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from vedette.bundle import Bundle
 from vedette.runtime.batcher import Job
 from vedette.runtime.cascade import Cascade
 from vedette.runtime.drift import Drift
@@ -36,6 +37,7 @@ class Tally:
         self.members = Histogram((1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
         self.cascade: Cascade | None = None
         self.drift: Drift | None = None
+        self.observers: list[Callable[[Bundle, list[Job]], None]] = []  # of each scored batch; they must not wait
         self._earlier_seconds_by_tier: dict[str, float] = {}
 
     def follow(self, cascade: Cascade) -> None:
@@ -63,12 +65,14 @@ class Tally:
             elif decision.status == "dropped" and counts["dropped", reason] % 1000 == 0:
                 log.warning("dropping frames that come faster than they can be scored (%s)", reason)
             counts[decision.status, reason] += 1
-        if scored and self.drift:
+        if scored and self.drift and self.cascade:
             decisions = [job.decision for job in scored if job.decision]
             self.queued_s.observe([scoring_began_s - job.arrived_s for job in scored])
             self.batch_frames.observe([len(scored)])
             self.members.observe([decision.members for decision in decisions if decision.members])
             self.drift.observe(decisions)
+            for observe in self.observers:
+                observe(self.cascade.bundle, scored)
 
     def by_status(self) -> dict[str, int]:
         totals = dict.fromkeys(("accepted", "rejected", "dropped", "error"), 0)

@@ -114,8 +114,13 @@ def crop(image: NDArray[Any], roi: tuple[int, int, int, int] | None) -> NDArray[
 
 def topic(status: str, stream: Any) -> bytes:
     """STATUS/STREAM/. Subscriptions match prefixes, so the name is escaped and closed: cam1 is no prefix of cam10."""
+    return _topic(status, stream_name(stream))
+
+
+def stream_name(stream: Any) -> str:
+    """Any JSON value as text of a bounded length."""
     name = stream if isinstance(stream, str) else "" if stream is None else _encoder.encode(stream).decode()
-    return _topic(status, name[:MAX_TOPIC_NAME_CHARACTERS])
+    return name[:MAX_TOPIC_NAME_CHARACTERS]
 
 
 @lru_cache(maxsize=1024)
