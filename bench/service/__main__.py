@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 import vedette
-from bench.service import garbage, overload, restarts, soak, trace
+from bench.service import garbage, overload, page, restarts, soak, trace
 from bench.service.common import Workload
 from vedette.runtime.backends import cpu
 
 FIGURES = {
     "soak": lambda work, args: soak.run(work, args.frames),
     "overload": lambda work, args: overload.run(work, args.seconds),
+    "page": lambda work, args: page.run(work, args.seconds, args.rounds),
     "restarts": lambda work, args: restarts.run(work, args.cycles),
     "garbage": lambda work, args: garbage.run(work, args.messages),
     "trace": lambda work, args: trace.run(work),
@@ -24,7 +25,8 @@ def main() -> None:
     parser.add_argument("figures", nargs="*", metavar="FIGURE", help=f"{', '.join(FIGURES)}; by default, all")
     parser.add_argument("--bundle", type=Path, default=Path(vedette.__file__).parent / "demo_bundle")
     parser.add_argument("--frames", type=int, default=5_000_000, help="in the soak")
-    parser.add_argument("--seconds", type=float, default=3.0, help="of each of the overload's six runs")
+    parser.add_argument("--seconds", type=float, default=3.0, help="of each run in the overload and the page")
+    parser.add_argument("--rounds", type=int, default=10, help="of the page's three runs")
     parser.add_argument("--cycles", type=int, default=50, help="of kills, and again of reloads")
     parser.add_argument("--messages", type=int, default=100_000, help="bad ones")
     args = parser.parse_args()

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from bench.service.common import Row, Workload
 from vedette.training import signs
@@ -26,12 +27,17 @@ COMMANDS = {
     "build": "build BUNDLE --backend onnxruntime",
     "inspect": "inspect BUNDLE",
     "classify": "classify BUNDLE known.npz",
+    "explain": "explain BUNDLE sign.png",
     "eval": "eval trained --known known.npz --unknown unknown.npz --report report.html",
     "bench": "bench BUNDLE --seconds 0.1",
     "doctor": "doctor",
     "demo": "demo --frames 40",
 }
-SERVICE_COMMANDS = {"serve": "serve BUNDLE --http 127.0.0.1:9100", "watch": "watch --count 1", "send": "send known.npz"}
+SERVICE_COMMANDS = {
+    "serve": "serve BUNDLE --http 127.0.0.1:9100 --show-frames --save-rejected rejected",
+    "watch": "watch --count 1",
+    "send": "send known.npz",
+}
 
 _ADDRESS = re.compile(r'AF_INET6?, sin6?_port=htons\((\d+)\)[^}]*?"([^"]+)"')
 _LOOK_UP = re.compile(r'"(/etc/resolv\.conf|/etc/hosts|[^"]*/io\.systemd\.Resolve)"')
@@ -72,6 +78,7 @@ def _trace_all(folder: Path, bundle: str) -> None:
         fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     known, labels = signs.render(signs.KNOWN[:2], 210, seed=0)
     np.savez(folder / "known.npz", images=known, labels=labels)
+    Image.fromarray(known[0]).save(folder / "sign.png")
     np.savez(folder / "unknown.npz", images=signs.render_backgrounds(50, seed=0))
     (folder / "recipe.toml").write_text("members = {width = 4, steps = 30}\nwatchdog = {width = 4, steps = 5}\n")
     _write_a_users_model(folder / "member.pt2")
@@ -94,9 +101,10 @@ def _trace_all(folder: Path, bundle: str) -> None:
     try:
         while watcher.poll() is None:
             finish("send", start("send"))
-        with socket.create_connection(("127.0.0.1", 9100)) as scraper:
-            scraper.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
-            scraper.recv(1)
+        for path in (b"/metrics", b"/", b"/live.json"):
+            with socket.create_connection(("127.0.0.1", 9100)) as scraper:
+                scraper.sendall(b"GET %b HTTP/1.0\r\nHost: localhost\r\n\r\n" % path)
+                scraper.recv(1)
     finally:
         for process in (server, watcher):
             if process.poll() is None:
