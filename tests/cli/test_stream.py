@@ -1,11 +1,14 @@
 import json
 import subprocess
 import sys
+import time
 
 import cv2
 import numpy as np
 import pytest
+import zmq
 
+from tests.command import command
 from tests.runtime.service import PATIENCE_S, Server, frames, free_port, until, verdicts
 from vedette import Client
 
@@ -63,6 +66,20 @@ def test_send_feeds_a_pull_input_and_watch_reads_a_push_output(server, data):
     finally:
         watching.kill()
         watching.communicate()
+
+
+def test_a_publishing_send_loses_nothing_to_a_slow_subscriber(tmp_path):
+    np.savez(tmp_path / "frames.npz", images=np.zeros((1500, 32, 32, 3), np.uint8))
+    address = f"ipc://{tmp_path}/feed"
+    with zmq.Context() as context, context.socket(zmq.SUB) as reader:
+        reader.rcvhwm, reader.rcvtimeo = 4, 60_000
+        reader.subscribe(b"")
+        reader.connect(address)
+        with subprocess.Popen(command("send", tmp_path / "frames.npz", "--to", f"pub+bind:{address}")) as sender:
+            reader.poll(60_000)
+            time.sleep(0.3)
+            numbers = [json.loads(reader.recv_multipart()[0])["id"] for _ in range(1500)]
+    assert (numbers, sender.returncode) == (list(range(1500)), 0)
 
 
 def test_watch_selects_by_status(server):

@@ -18,7 +18,7 @@ from vedette.errors import InputError
 log = logging.getLogger(__name__)
 
 _STATUSES = ("accepted", "rejected", "dropped", "error")
-_LIVE_WINDOW = 8  # behind a slow server, a camera should skip frames and not queue them
+_LIVE_WINDOW = 3  # behind a slow server, a camera should skip frames and not queue them
 _SOURCE_HELP = "An image, a folder, an .npz, a video, a camera (0, /dev/video0) or an RTSP URL."
 
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCE_HELP)]
@@ -173,7 +173,7 @@ def classify(
     frames = readers.read(sources)
     with (
         build.load(bundle, backend=backend, precision=precision, max_batch=max_batch, early_exit=early_exit) as cascade,
-        closing(offline.decide_all(cascade, frames)) as batches,
+        closing(offline.decide_all(cascade, frames, readers.is_live(sources[-1]))) as batches,
     ):
         _print_lines(b"\n".join(map(decision.encode, batch)) for batch in batches)
 

@@ -56,7 +56,7 @@ class Link:
         return True
 
     def read(self) -> list[Decision]:
-        arrived = []
+        arrived: list[Decision] = []
         try:
             while self.unanswered or not arrived:  # asking once more only to be refused would cost an exception
                 decision = decisions.decode(receive_part(self.socket, NOW))

@@ -16,16 +16,19 @@ from vedette.runtime.frame import Frame
 from vedette.runtime.read_ahead import ReadAhead
 
 _MOST_DECODE_THREADS = 4
+_MOST_FRAMES_AHEAD = 256
 _INLINE_FILE_BYTES = 16 * 1024  # decoding a smaller file is mostly Python, which threads would only slow
 
 
-def decide_all(cascade: Cascade, frames: Iterable[Frame]) -> Generator[list[Decision], None, None]:
+def decide_all(
+    cascade: Cascade, frames: Iterable[Frame], is_live: bool = False
+) -> Generator[list[Decision], None, None]:
     """In input order, a batch at a time. A batch is whatever has been read, so a slow source delays nothing."""
     frame_format, bundle_id = cascade.bundle.manifest.frame, cascade.bundle.id
     number = 0
     with (
         ThreadPoolExecutor(min(_MOST_DECODE_THREADS, os.cpu_count() or 1), "decode") as pool,
-        closing(ReadAhead(frames, _size_bytes)) as source,
+        closing(ReadAhead(frames, _size_bytes, 1 if is_live else _MOST_FRAMES_AHEAD)) as source,
     ):
         while batch := source.take(wait=True):
             started = [pool.submit(_fit, each, frame_format) if _is_large(each) else None for each in batch]

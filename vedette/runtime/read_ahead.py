@@ -13,7 +13,7 @@ _JOIN_S = 1.0
 
 
 class ReadAhead(Generic[Item]):
-    def __init__(self, items: Iterable[Item], size_bytes: Callable[[Item], int], most_items: int = 256) -> None:
+    def __init__(self, items: Iterable[Item], size_bytes: Callable[[Item], int], most_items: int) -> None:
         self._most_items = most_items
         self.wakeup = Wakeup()  # rings when there is something new to take
         self._ready: list[Item] = []
