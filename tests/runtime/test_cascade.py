@@ -38,7 +38,7 @@ def test_matches_the_rule_applied_frame_by_frame_to_the_stored_graphs(exact, mix
             "gate": gate.run(None, feed)[0][0],
             "magnitude": magnitude,
             "confidence": confidence,
-            "familiarity": closeness + 0.04 * np.log(confidence / (1 - confidence)),
+            "familiarity": closeness + 0.07 * np.log(confidence / (1 - confidence)),
         }
         reason = next((name for name, least in bundle.calibration.thresholds.items() if scores[name] < least), None)
         assert (decision.label, decision.reason) == (None if reason else manifest.classes[logits.argmax()], reason)

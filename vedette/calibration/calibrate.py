@@ -33,7 +33,7 @@ _GENERATED_FRAMES = 300
 _STRICTER_REJECTION = 0.05
 # The guards and the magnitude catch what is far from every class even with lenient thresholds. Look-alike classes are
 # caught only by the last check, so it gets most of the known frames that may be rejected.
-_LAST_CHECK_SHARE = 12.0
+_LAST_CHECK_SHARE = 36.0
 
 
 class Scored(NamedTuple):

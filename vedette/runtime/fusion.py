@@ -8,7 +8,7 @@ from vedette.bundle import Bundle, Check
 Votes = NDArray[np.float32]  # [frames, members, classes + 2]: each member's logits, magnitude and closeness
 Statistics = NDArray[np.float64]  # [frames, 3]: magnitude, margin and familiarity
 
-MARGIN_WEIGHT = 0.04  # chosen on held-out training classes of signs and of radar chips
+MARGIN_WEIGHT = 0.07  # chosen on held-out training classes of signs and of radar chips
 
 
 def stack_votes(earlier: Votes | None, logits: Votes, magnitudes: Votes, closeness: Votes) -> Votes:
@@ -44,7 +44,7 @@ def summarise(means: NDArray[np.float64]) -> tuple[NDArray[np.intp], Statistics]
     """label         argmax_c z_c
     magnitude     mean_m ‖F_m‖
     margin        z_label − log Σ_(c ≠ label) exp z_c, the log-odds of the confidence
-    familiarity   mean_m closeness_m + 0.04 · margin
+    familiarity   mean_m closeness_m + 0.07 · margin
     """
     others = means[:, :-2].copy()
     labels = others.argmax(axis=1)
