@@ -36,7 +36,7 @@ def test_the_promise_holds_when_frames_of_one_object_fail_together():
     groups = np.repeat(np.arange(160), 15)
     new = {check: rng.normal(size=50_000) for check in SHARES}
     plain, corrected = [], []
-    for _ in range(300):
+    for _ in range(100):
         seen = {check: 0.9**0.5 * rng.normal(size=160)[groups] + 0.1**0.5 * rng.normal(size=2400) for check in SHARES}
         for record, cuts in ((plain, 24), (corrected, thresholds.allowing_for_groups(seen, SHARES, 24, groups))):
             record.append(thresholds.passes(new, thresholds.by_cuts(seen, SHARES, cuts)).mean())

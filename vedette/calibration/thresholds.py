@@ -6,6 +6,7 @@ share of new frames that pass every check follows Beta(n + 1 − r, r), whatever
 they depend on each other. So r = ⌊(1 − keep)(n + 1)⌋ keeps at least `keep` on average.
 """
 
+import bisect
 import math
 from collections.abc import Mapping
 
@@ -18,6 +19,11 @@ from vedette.errors import InputError
 Scores = Mapping[Check, NDArray[np.float64]]
 Shares = Mapping[Check, float]
 """The checks to use, in the cascade's order, and each one's relative part of the cuts."""
+
+_FOLDS = 50
+# The magnitude is the best check against what is far from every class, but its threshold has to clear the few oddest
+# known frames first. Until it has cut this share of them, it gets as many cuts as any check.
+_HEAD_START: dict[Check, float] = {"magnitude": 0.004}
 
 
 def frames_needed(keep: float, least_cuts: int) -> int:
@@ -47,15 +53,16 @@ def highest_keep(frames: int, least_cuts: int) -> float:
 
 def by_cuts(scores: Scores, shares: Shares, cuts: int) -> dict[Check, float]:
     """Every check gets one cut, and the rest are dealt by share. More cuts never lower a threshold."""
-    weights = np.array(list(shares.values()))
-    turns = np.arange(1, cuts + 1) / weights[:, None]  # D'Hondt: a check's k-th further cut comes at k / share
-    further = np.bincount(
-        np.argsort(turns, axis=None, kind="stable")[: cuts - len(weights)] // cuts, minlength=len(weights)
-    )
     remaining = np.arange(len(next(iter(scores.values()))))
+    turns = []  # D'Hondt: a check's k-th further cut comes at k / share
+    for check, share in shares.items():
+        in_head_start = np.arange(cuts) < int(_HEAD_START.get(check, 0) * len(remaining))
+        turns.append(np.cumsum(1 / np.where(in_head_start, max(shares.values()), share)))
+    earliest = np.argsort(turns, axis=None, kind="stable")[: cuts - len(shares)]
+    further = np.bincount(earliest // cuts, minlength=len(shares))
     thresholds = {}
     for check, count in zip(shares, further + 1, strict=True):
-        remaining = remaining[np.argsort(scores[check][remaining], kind="stable")]
+        remaining = remaining[np.argpartition(scores[check][remaining], count - 1)]
         thresholds[check] = float(scores[check][remaining[count - 1]])
         remaining = remaining[count:]
     return thresholds
@@ -80,22 +87,32 @@ def best_youden_cuts(known: Scores, unknown: Scores, shares: Shares) -> int:
     return candidates[int(np.argmax([passes(known, each).mean() - passes(unknown, each).mean() for each in trials]))]
 
 
-def cluster_size(kept: NDArray[np.bool_], groups: NDArray[np.int64]) -> float:
-    """How many frames of one object are typically rejected together: the design effect, which is 1 without groups."""
-    _, group_of_row = np.unique(groups, return_inverse=True)
-    excess_by_group = np.bincount(group_of_row, kept - kept.mean())
-    return max(1.0, float(np.square(excess_by_group).sum() / max(1e-9, kept.var() * len(kept))))
-
-
 def allowing_for_groups(scores: Scores, shares: Shares, cuts: int, groups: NDArray[np.int64]) -> int:
-    """Fewer cuts. A cut lands inside a cluster, so on new objects each check rejects about half a cluster more."""
-    size = cluster_size(passes(scores, by_cuts(scores, shares, cuts)), groups)
-    return max(len(shares), cuts - round(len(shares) * (size - 1) / 2))
+    """Frames of one object fail together, so thresholds reject more of new objects than of those they were set on.
+
+    This gives the most cuts that, with whole groups held out in turn, still reject no more than `cuts` frames.
+    """
+    distinct, group_of_row = np.unique(groups, return_inverse=True)
+    if len(distinct) == len(groups):
+        return cuts
+    folds = [group_of_row % _FOLDS == fold for fold in range(min(_FOLDS, len(distinct)))]
+
+    def rejected_when_held_out(trial: int) -> int:
+        total = 0
+        for held in folds:
+            if trial > (~held).sum():
+                return len(groups)
+            others = by_cuts({check: scores[check][~held] for check in shares}, shares, trial)
+            total += int((~passes({check: scores[check][held] for check in shares}, others)).sum())
+        return total
+
+    return len(shares) + bisect.bisect_right(range(len(shares) + 1, cuts + 1), cuts, key=rejected_when_held_out)
 
 
 def keep_interval(kept: NDArray[np.bool_], groups: NDArray[np.int64], cuts: int) -> tuple[float, float]:
-    """95% of Beta(n + 1 − r, r), with n and r counted in clusters."""
-    effect = cluster_size(kept, groups)
+    """95% of Beta(n + 1 − r, r). Where frames of one object fail together, n and r shrink by the design effect."""
+    excess_by_group = np.bincount(np.unique(groups, return_inverse=True)[1], kept - kept.mean())
+    effect = max(1, np.square(excess_by_group).sum() / max(1e-9, kept.var() * len(kept)))
     draws = np.random.default_rng(0).beta((len(kept) + 1 - cuts) / effect, cuts / effect, 200_000)
     lowest, highest = np.quantile(draws, [0.025, 0.975]).round(4)
     return float(lowest), float(highest)
