@@ -17,7 +17,6 @@ from vedette.runtime.process import ServerProcess
 from vedette.training import signs
 
 PATIENCE_S = 90
-ONE_THREAD = {"VEDETTE_THREADS": "1"}
 
 
 @cache
@@ -43,7 +42,7 @@ class Server(ServerProcess):
     def __init__(self, bundle, *args, env=None):
         self.http = f"127.0.0.1:{free_port()}"
         launcher = sys.executable, faulty_server.__file__
-        super().__init__(bundle, "--http", self.http, *args, env=ONE_THREAD | (env or {}), launcher=launcher)
+        super().__init__(bundle, "--http", self.http, *args, env=env, launcher=launcher)
 
     def get(self, path):
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))

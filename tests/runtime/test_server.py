@@ -90,7 +90,7 @@ def test_a_large_file_is_not_overtaken_by_the_small_frames_behind_it(server, ope
 def test_bad_messages_harm_no_other_frame_and_do_not_flood_the_log(server, demo_bundle):
     refused, wrongly_scored, as_usual, answered = garbage.mix(Workload.of(demo_bundle), server.address, 1500)
     assert (wrongly_scored, as_usual, answered) == (0, 1500, 3000) and refused > 1300
-    assert len(server.log.splitlines()) < 30
+    assert len(server.log.splitlines()) < 30, server.log
 
 
 def test_topics_select_by_status_and_stream(server, open_socket, expected):
