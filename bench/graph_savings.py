@@ -96,7 +96,8 @@ def main() -> None:
         "Padded taps cropped": engines(*cropped),
         "And as branches, sharing the normalisation": engines(fuse(cropped)),
         "And with one merged first convolution": engines(merged_first_convolution(cropped)),
-        "And grouped throughout (what is built)": engines(group(cropped)),
+        "Grouped throughout, but not cropped": engines(group(whole)),
+        "Grouped throughout and cropped (what is built)": engines(group(cropped)),
         "peak": engines(peak, known={f"r{layer}": (0, 255) for layer in range(7)}),
     }
     timings: dict[tuple[str, int], list[float]] = {}

@@ -1,7 +1,9 @@
 """From a bundle to a cascade whose engines have been checked on this device."""
 
+import ctypes
 import logging
 import os
+import platform
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -34,6 +36,8 @@ def load(
     if precision is None and opened.calibration.precision != "int8":  # INT8 was refused, or not wanted
         attempts = [(entry, attempt) for entry, attempt in attempts if attempt != "int8"]
     cascade = first_that_passes(opened, opened.ranges(), reference.check, attempts, max_batch)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # loading frees tens of megabytes, which glibc would keep
     if not early_exit:
         cascade.early_exit = None
     return cascade

@@ -1,7 +1,6 @@
 """Vedette's server against mosec and imagezmq: the highest open-loop rate that keeps the p99 under 20 ms."""
 
 import json
-import logging
 import socket
 import subprocess
 import sys
@@ -22,8 +21,6 @@ from vedette.benchmark.load import open_loop
 from vedette.benchmark.measure import time_batches
 from vedette.runtime.backends.cpu import thread_count
 from vedette.runtime.process import serving
-
-log = logging.getLogger(__name__)
 
 P99_LIMIT_MS = 20
 _BISECTIONS = 5
@@ -58,21 +55,23 @@ def _labels(sender: Any, frames: Any) -> list[Any]:
     return [labels[number] for number in numbers]
 
 
-def _highest_rates(senders: dict[str, Any], frames: Any, seconds: float) -> dict[str, float]:
-    """Bisects below each side's flat-out rate, the sides taking turns. A rate that fails gets a second try."""
-    bounds = {}
+def _highest_rates(senders: dict[str, Any], frames: Any, seconds: float) -> dict[str, tuple[float, float]]:
+    """Each side's rate within the limit, and flat out.
+
+    Bisects below each side's flat-out rate, the sides taking turns. A rate that fails gets a second try.
+    """
+    bounds, capacities = {}, {}
     for title, sender in senders.items():
         flat_out = time_batches(
             lambda batch, sender=sender: _labels(sender, batch), frames, 256, seconds / 2
         ).frames_per_s
-        bounds[title] = [0.0, 1.1 * flat_out]
+        bounds[title], capacities[title] = [0.0, 1.1 * flat_out], flat_out
     for _ in range(_BISECTIONS):
         for title, sender in senders.items():
             rate = sum(bounds[title]) / 2
             within = any(open_loop(sender, frames, rate, seconds).p99_ms <= P99_LIMIT_MS for _ in range(2))
             bounds[title][0 if within else 1] = rate
-    log.info("%s", bounds)
-    return {title: lowest for title, (lowest, _) in bounds.items()}
+    return {title: (lowest, capacities[title]) for title, (lowest, _) in bounds.items()}
 
 
 def compare(folder: Path, workloads: dict[str, Workload], seconds: float) -> str:
@@ -98,11 +97,11 @@ def compare(folder: Path, workloads: dict[str, Workload], seconds: float) -> str
             answers = {title: _labels(sender, work.frames[:_SCORED_FRAMES]) for title, sender in senders.items()}
             answers["Vedette"] = [index[label] for label in answers["Vedette"]]
             rates = _highest_rates(senders, work.frames, seconds)
-            for title, rate in rates.items():
-                ratio = f"{rates['Vedette'] / rate:.1f}×" if rate else "over the limit at every rate tried"
-                rows.append([f"{name}: {title}", f"{rate:,.0f}", ratio, *work.quality(np.array(answers[title]))])
+            for title, both in rates.items():
+                quality = work.quality(np.array(answers[title]))
+                rows.append([f"{name}: {title}", *(f"{rate:,.0f}" for rate in both), *quality])
             overhead_rows.append([name, *_overhead(cascade, client, work, seconds)])
-    heading = ["Frames and server", f"Frames/s within a p99 of {P99_LIMIT_MS} ms", "Vedette's lead"]
+    heading = ["Frames and server", f"Frames/s within a p99 of {P99_LIMIT_MS} ms", "Flat out"]
     overhead_heading = ["Frames", "In process, frames/s", "Over ZeroMQ", "In process, median ms", "Over ZeroMQ"]
     heading += ["Knowns kept", "Right", "Unknowns accepted"]
     return f"{table(heading, rows)}\n{table(overhead_heading, overhead_rows)}"

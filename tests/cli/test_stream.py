@@ -77,8 +77,10 @@ def test_a_publishing_send_loses_nothing_to_a_slow_subscriber(tmp_path):
         reader.connect(address)
         with subprocess.Popen(command("send", tmp_path / "frames.npz", "--to", f"pub+bind:{address}")) as sender:
             reader.poll(60_000)
-            time.sleep(0.3)
-            numbers = [json.loads(reader.recv_multipart()[0])["id"] for _ in range(1500)]
+            numbers = []
+            for number in range(1500):
+                time.sleep(0.5 if number in (0, 1475) else 0)  # the second time, the rest lie in the system's buffer
+                numbers.append(json.loads(reader.recv_multipart()[0])["id"])
     assert (numbers, sender.returncode) == (list(range(1500)), 0)
 
 
