@@ -135,7 +135,7 @@ def main() -> None:
         os.environ["VEDETTE_CACHE"] = str(work / "cache")
         frames = prepare(arguments.data, work)
         columns = [dict([*commands(bundle, work), *served(bundle, work, frames)]) for bundle in arguments.bundles]
-    heading = [f"{len(Bundle.open(bundle).manifest.members)} members" for bundle in arguments.bundles]
+    heading = [f"Members: {len(Bundle.open(bundle).manifest.members)}" for bundle in arguments.bundles]
     print(table(["", *heading], [[title, *(column[title] for column in columns)] for title in columns[0]]))
 
 
