@@ -71,16 +71,16 @@ def evaluate(
         frame_format = cascade.bundle.manifest.frame
         others = large_arrays.concatenate([datasets.load(path, frame_format).frames for path in unknown])
         evaluation = Evaluation(cascade, datasets.load(known, frame_format), others)
+    if report:  # first, so that a closed pipe does not cost it
+        from vedette.evaluation.report import write
+
+        write(evaluation, report)
     if as_json:
         print_json(evaluation.summary())
     else:
         headline, table = rows(evaluation.summary())
         print_table(headline)
         print_table(table[1:], table[0])
-    if report:
-        from vedette.evaluation.report import write
-
-        write(evaluation, report)
 
 
 def bench(
@@ -102,6 +102,8 @@ def bench(
         from vedette.benchmark.plot import write  # now, so that a missing extra does not waste the run
 
     results = measure.run(bundle, frames, seconds, backend, precision, early_exit)
+    if plot:
+        write(results, plot)
     if as_json:
         print_json(results)
     else:
@@ -131,5 +133,3 @@ def bench(
             ],
             ["offered frames/s", "answered frames/s", "p50 ms", "p95 ms", "p99 ms"],
         )
-    if plot:
-        write(results, plot)
