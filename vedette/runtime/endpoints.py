@@ -78,7 +78,8 @@ class Endpoint(NamedTuple):
             (created.bind if self.binds else created.connect)(self.address)
         except (zmq.ZMQError, OSError) as error:
             created.close()
-            raise TransportError(f"cannot open {self}: {error}") from error
+            remedy = "; stop what is using it, or give another address" if error.errno == zmq.EADDRINUSE else ""
+            raise TransportError(f"cannot open {self}: {error}{remedy}") from error
         return created
 
     def open(self, context: zmq.Context, options: Options) -> zmq.Socket:
