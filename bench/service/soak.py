@@ -23,7 +23,8 @@ def run(work: Workload, frames: int) -> list[Row]:
         for dealer in dealers:
             dealer.send_frames(min(WINDOW_FRAMES, per_stream))
         answered = misplaced = changed = 0
-        memory, next_sample, started_s = [], WARM_UP_SHARE * total, time.monotonic()
+        memory, private = [], []
+        next_sample, started_s = WARM_UP_SHARE * total, time.monotonic()
         while ready := zmq.zmq_poll(watched, PATIENCE_MS if answered < total else 500):  # then, for any duplicate
             for socket, _ in ready:
                 dealer = by_socket[socket]
@@ -34,6 +35,7 @@ def run(work: Workload, frames: int) -> list[Row]:
                 dealer.send_frames(min(dealer.answered + WINDOW_FRAMES, per_stream) - dealer.sent)
             if answered >= next_sample:
                 memory.append(memory_bytes(server.process.pid))
+                private.append(memory_bytes(server.process.pid, "RssAnon"))  # libraries' pages come and go
                 next_sample += total / MEMORY_SAMPLES
             seconds = time.monotonic() - started_s
         context.destroy()
@@ -47,7 +49,8 @@ def run(work: Workload, frames: int) -> list[Row]:
         ),
         Row(
             "Soak: resident memory after warm-up",
-            f"{min(memory) / 1e6:.1f} to {max(memory) / 1e6:.1f} MB ({spread:.1%})",
+            f"{min(memory) / 1e6:.1f} to {max(memory) / 1e6:.1f} MB ({spread:.1%}); "
+            f"of that, private: {private[0] / 1e6:.1f} MB at first and {private[-1] / 1e6:.1f} MB at last",
             "within 5%",
             spread <= 0.05,
         ),
