@@ -24,10 +24,14 @@ def red_ring(pen: Pen, make: Make) -> Pen:
     return pen.at(scale=make.symbol_scale)
 
 
-def blue_disc(pen: Pen, make: Make) -> Pen:
+def _solid_disc(pen: Pen, make: Make, colour: Colour) -> Pen:
     pen.ink(WHITE).disc(0, 0, 1)
-    pen.ink(BLUE).disc(0, 0, 1 - 0.04 * make.border)
+    pen.ink(colour).disc(0, 0, 1 - 0.04 * make.border)
     return pen.ink(WHITE).at(scale=make.symbol_scale)
+
+
+def blue_disc(pen: Pen, make: Make) -> Pen:
+    return _solid_disc(pen, make, BLUE)
 
 
 def struck_disc(pen: Pen, make: Make) -> Pen:
@@ -48,9 +52,7 @@ def triangle(pen: Pen, make: Make) -> Pen:
 
 
 def red_disc(pen: Pen, make: Make) -> Pen:
-    pen.ink(WHITE).disc(0, 0, 1)
-    pen.ink(RED).disc(0, 0, 1 - 0.04 * make.border)
-    return pen.ink(WHITE).at(scale=make.symbol_scale)
+    return _solid_disc(pen, make, RED)
 
 
 def octagon(pen: Pen, make: Make) -> Pen:
