@@ -11,7 +11,7 @@ import numpy as np
 from bench.markdown import table
 from bench.protocols.data import PROTOCOLS
 from vedette.bundle import Bundle
-from vedette.runtime.process import serving
+from vedette.runtime.server.process import serving
 
 
 def decisions_of(*arguments: object) -> list[tuple[str, str | None, str | None]]:

@@ -13,9 +13,10 @@ from onnx import TensorProto, helper
 from bench.markdown import table
 from vedette.benchmark.measure import time_batches
 from vedette.bundle import Bundle
-from vedette.export import graphs, int8, rewrites
-from vedette.export.fuse import fuse
-from vedette.export.group import group
+from vedette.export import graphs
+from vedette.export.passes import int8, rewrites
+from vedette.export.passes.fuse import fuse
+from vedette.export.passes.group import group
 from vedette.runtime.backends.openvino import OpenVinoBackend
 
 _MEMBERS = 5

@@ -19,11 +19,11 @@ import numpy as np
 import vedette
 from bench.markdown import table
 from bench.service.common import memory_bytes
-from vedette import datasets
 from vedette.benchmark.measure import time_batches
 from vedette.bundle import Bundle
+from vedette.data import datasets
 from vedette.runtime.frame import Frame
-from vedette.runtime.process import ServerProcess
+from vedette.runtime.server.process import ServerProcess
 
 _SIZES = {"32×32": (32, 32), "640×480": (640, 480), "1080p": (1920, 1080)}
 _USUAL_FRAMES = 2000

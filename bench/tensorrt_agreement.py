@@ -14,14 +14,15 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from vedette import datasets
 from vedette.bundle import Bundle
-from vedette.export import graphs, tensorrt_graphs
+from vedette.data import datasets
+from vedette.engines import tensorrt_graphs
+from vedette.export import graphs
 from vedette.images import Pixels
 from vedette.runtime.backends.base import Engine, Precision
 from vedette.runtime.backends.cpu import thread_count
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend, onnxruntime
-from vedette.runtime.cascade import Cascade
+from vedette.runtime.cascade.cascade import Cascade
 
 
 class LiteralBackend(OnnxRuntimeBackend):

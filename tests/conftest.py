@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import vedette
-from vedette.training import signs
+from vedette.data import signs
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

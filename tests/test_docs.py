@@ -17,9 +17,9 @@ import torch
 import typer.main
 from PIL import Image
 
-from tests.export import own_networks
+from tests.export.models import own_networks
 from vedette.cli.main import app
-from vedette.training import signs
+from vedette.data import signs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import vedette
-from vedette.runtime.process import ServerProcess
-from vedette.training import signs
+from vedette.data import signs
+from vedette.runtime.server.process import ServerProcess
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NOISE = np.random.default_rng(0).integers(9, 256, (64, 64, 3), np.uint8)

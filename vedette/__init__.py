@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 from vedette.errors import VedetteError
 
 if TYPE_CHECKING:
-    from vedette.build import load
-    from vedette.export.own_models import export_models
+    from vedette.engines.build import load
+    from vedette.export.models.own_models import export_models
     from vedette.kernels.cpu import ssim
-    from vedette.runtime.client import Client
+    from vedette.runtime.client.client import Client
     from vedette.runtime.decision import Decision
 
 __all__ = ["Client", "Decision", "VedetteError", "export_models", "load", "ssim"]
 
 # Imported on first use, so that a camera's client does not load an inference library.
 _HOMES = {
-    "Client": "runtime.client",
+    "Client": "runtime.client.client",
     "Decision": "runtime.decision",
-    "export_models": "export.own_models",
-    "load": "build",
+    "export_models": "export.models.own_models",
+    "load": "engines.build",
     "ssim": "kernels.cpu",
 }
 

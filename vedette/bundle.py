@@ -37,7 +37,7 @@ class StoredFile(msgspec.Struct, frozen=True):
 
 
 class ExitRule(msgspec.Struct, frozen=True):
-    """See vedette.runtime.early_exit. The lists have a row for each number of members run, from 1 to all but one."""
+    """See vedette.runtime.cascade.early_exit. The lists have a row for each number of members run, from 1 to all but one."""
 
     budget: float  # the share of decisions that it was allowed to change
     accept_sigmas: float

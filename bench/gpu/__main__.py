@@ -54,10 +54,13 @@ def run_step(command: Sequence[str | Path], limit_s: float) -> dict[str, Any]:
 
 def checks() -> dict[str, list[str]]:
     pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
-    backends, findings = "tests/gpu/test_backends.py", "for each in examine(): print(json.dumps(each._asdict()))"
+    backends, findings = (
+        "tests/runtime/backends/test_backends.py",
+        "for each in examine(): print(json.dumps(each._asdict()))",
+    )
     commands = {
-        "doctor": [sys.executable, "-c", f"import json\nfrom vedette.doctor import examine\n{findings}"],
-        "device tests": [*pytest, "tests/gpu/test_device.py"],
+        "doctor": [sys.executable, "-c", f"import json\nfrom vedette.engines.doctor import examine\n{findings}"],
+        "device tests": [*pytest, "tests/runtime/backends/test_device.py"],
         "other backend tests": [*pytest, backends, "-k", "not tensorrt"],
     }
     for word in ("int8", "fp16", "fp32", "reload"):  # side by side, because each builds its own engines
@@ -67,7 +70,7 @@ def checks() -> dict[str, list[str]]:
         chosen = "copied and ssim and not full_hd" if tool == "initcheck" else "not full_hd"
         # cuda-bindings asks the driver for functions that it may lack, which would count as API errors.
         sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "1"]
-        commands[tool] = [*sanitizer, *pytest, "tests/gpu/test_device.py", "-k", chosen]
+        commands[tool] = [*sanitizer, *pytest, "tests/runtime/backends/test_device.py", "-k", chosen]
     return commands
 
 

@@ -22,8 +22,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 import vedette
 from bench.gpu.timing import microseconds_per_call
-from vedette import build
 from vedette.bundle import Bundle, store
+from vedette.engines import build
 from vedette.export import graphs
 from vedette.images import Pixels
 from vedette.runtime.backends import FASTEST_FIRST, candidates

@@ -18,7 +18,7 @@ from vedette.benchmark.measure import time_batches
 from vedette.bundle import Bundle
 from vedette.images import Pixels
 from vedette.runtime.backends.cpu import thread_count
-from vedette.runtime.cascade import Cascade
+from vedette.runtime.cascade.cascade import Cascade
 from vedette.training.recipe import Recipe
 
 log = logging.getLogger(__name__)

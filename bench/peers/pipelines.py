@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from bench.ssim import opencv_job, scikit_image_job
 from vedette.bundle import Bundle, StoredFile
-from vedette.export import graphs, int8
+from vedette.export import graphs
+from vedette.export.passes import int8
 from vedette.images import Pixels
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend, onnxruntime
 from vedette.runtime.backends.openvino import OpenVinoBackend, openvino
-from vedette.runtime.fusion import summarise
+from vedette.runtime.cascade.fusion import summarise
 from vedette.storage import cache_folder
 from vedette.training.recipe import Recipe
 
@@ -45,7 +46,7 @@ def eager(bundle: Bundle, recipe: Recipe) -> Pipeline:
     import torch
 
     from bench.torch_networks import load_guards, load_members
-    from vedette.export.from_torch import AutoencoderGraph, GateGraph, MemberGraph
+    from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, MemberGraph
 
     def models(*modules: torch.nn.Module) -> Models:
         modules = tuple(module.to(memory_format=torch.channels_last) for module in modules)

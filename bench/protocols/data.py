@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vedette import datasets
 from vedette.bundle import Manifest
-from vedette.datasets import Dataset
+from vedette.data import datasets, signs
+from vedette.data.datasets import Dataset
 from vedette.images import Pixels
 from vedette.training import recipe as recipes
-from vedette.training import signs
 from vedette.training.recipe import Recipe
 
 RECIPES = Path(__file__).parent.parent / "recipes"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bench.torch_networks import load_members
 from vedette.bundle import Bundle
-from vedette.datasets import Dataset
+from vedette.data.datasets import Dataset
 from vedette.images import Pixels
 from vedette.training.loop import as_pixels
 from vedette.training.recipe import Recipe

@@ -11,7 +11,7 @@ import vedette
 from vedette.images import Pixels
 from vedette.runtime import decision as decisions
 from vedette.runtime.decision import Decision
-from vedette.runtime.endpoints import NOW, NOW_AND_MORE, receive_part, send_part
+from vedette.runtime.transport.endpoints import NOW, NOW_AND_MORE, receive_part, send_part
 
 PATIENCE_MS = 30_000
 

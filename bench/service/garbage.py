@@ -14,7 +14,7 @@ import zmq
 
 from bench.service.common import PATIENCE_MS, Dealer, Row, Workload, memory_bytes
 from vedette.images import Pixels
-from vedette.runtime.process import ServerProcess
+from vedette.runtime.server.process import ServerProcess
 
 HEADROOM_BYTES = 1024**3
 WINDOW_MESSAGES = 128

@@ -8,7 +8,7 @@ import numpy as np
 import zmq
 
 from bench.service.common import PATIENCE_MS, Dealer, Row, Workload
-from vedette.runtime.process import ServerProcess
+from vedette.runtime.server.process import ServerProcess
 
 DEADLINE_MS = 50
 LOAD = 3

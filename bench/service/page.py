@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import zmq
 
 from bench.service.common import PATIENCE_MS, Dealer, Row, Workload
-from vedette.runtime.process import ServerProcess
+from vedette.runtime.server.process import ServerProcess
 
 WINDOW_FRAMES = 512
 POLL_INTERVAL_S = 1.0  # the page's own

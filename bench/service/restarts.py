@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bench.service.common import Row, Workload, memory_bytes
 from vedette import Client
 from vedette.images import Pixels
-from vedette.runtime.process import ServerProcess
+from vedette.runtime.server.process import ServerProcess
 
 FRAMES_BETWEEN_UPSETS = 1000
 TIMEOUT_S = 120

@@ -5,7 +5,7 @@ import time
 import zmq
 
 from bench.service.common import PATIENCE_MS, Dealer, Row, Workload, memory_bytes
-from vedette.runtime.process import ServerProcess
+from vedette.runtime.server.process import ServerProcess
 
 STREAMS = 16
 WINDOW_FRAMES = 32

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from bench.service.common import Row, Workload
-from vedette.training import signs
+from vedette.data import signs
 
 CONFIGURED_PORTS = {5555, 5556, 9100}
 COMMANDS = {

@@ -7,9 +7,9 @@ import vedette
 from tests.command import output_of, refusal_of
 from vedette.bundle import Bundle
 from vedette.calibration.calibrate import calibrate
-from vedette.datasets import Dataset
+from vedette.data import signs
+from vedette.data.datasets import Dataset
 from vedette.errors import InputError
-from vedette.training import signs
 
 
 def test_recalibrating_keeps_the_promise_on_new_frames_and_the_engines(bundle_copy, known_signs, tmp_path, caplog):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from vedette.calibration import exit_rule
-from vedette.runtime.early_exit import EarlyExit
-from vedette.runtime.fusion import scores_of, summarise
+from vedette.runtime.cascade.early_exit import EarlyExit
+from vedette.runtime.cascade.fusion import scores_of, summarise
 
 MEMBERS = 12
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from tests.command import output_of, refusal_of
 from vedette.bundle import Bundle
+from vedette.data import signs
 from vedette.evaluation.metrics import separation
-from vedette.training import signs
 
 
 def test_metrics_by_counting_pairs():

@@ -7,9 +7,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from tests.command import output_of
-from vedette import build, images
+from vedette import images
 from vedette.bundle import Bundle
 from vedette.cli.main import app
+from vedette.engines import build
 from vedette.errors import InputError
 from vedette.evaluation import explanation_picture
 from vedette.evaluation.explanation import Score, explain

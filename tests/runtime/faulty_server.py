@@ -8,8 +8,8 @@ SLOW_FRAME_S = 0.002
 
 if __name__ == "__main__":
     from vedette.cli.main import main
-    from vedette.runtime import server
-    from vedette.runtime.cascade import Cascade
+    from vedette.runtime.cascade.cascade import Cascade
+    from vedette.runtime.server import server
 
     sound_decide, broken = Cascade.decide, False
 

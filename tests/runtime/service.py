@@ -13,8 +13,8 @@ import zmq
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.runtime import faulty_server
-from vedette.runtime.process import ServerProcess
-from vedette.training import signs
+from vedette.data import signs
+from vedette.runtime.server.process import ServerProcess
 
 PATIENCE_S = 90
 

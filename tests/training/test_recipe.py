@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from vedette.datasets import Dataset
+from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.training import material
 from vedette.training import recipe as recipes

@@ -9,10 +9,10 @@ from PIL import Image
 
 import vedette
 from tests.command import command, output_of, refusal_of
-from vedette import confusers
 from vedette.bundle import Bundle
+from vedette.data import confusers, signs
 from vedette.errors import InputError
-from vedette.training import losses, signs, watchdog
+from vedette.training import losses, watchdog
 from vedette.training.loop import Run
 from vedette.training.networks import Autoencoder, Generator
 from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings

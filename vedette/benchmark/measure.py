@@ -11,14 +11,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from vedette import build, datasets
 from vedette.benchmark.load import LoadPoint, open_loop
+from vedette.data import datasets
+from vedette.engines import build
 from vedette.images import Pixels
 from vedette.runtime.backends import cpu
 from vedette.runtime.backends.base import Precision
-from vedette.runtime.cascade import Cascade
-from vedette.runtime.client import Client
-from vedette.runtime.process import serving
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.client.client import Client
+from vedette.runtime.server.process import serving
 
 log = logging.getLogger(__name__)
 

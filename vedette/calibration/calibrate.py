@@ -8,18 +8,18 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from vedette import build, confusers
 from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Calibration, Check, Manifest, Ranges, store, store_arrays
 from vedette.calibration import exit_rule, ranges, thresholds
-from vedette.datasets import Dataset
+from vedette.data import confusers
+from vedette.data.datasets import Dataset
+from vedette.engines import build, reference
 from vedette.errors import EngineError, InputError
-from vedette.export import reference
 from vedette.images import Pixels
 from vedette.runtime.backends import candidates
 from vedette.runtime.backends.base import Precision
-from vedette.runtime.cascade import Cascade
-from vedette.runtime.fusion import Votes
-from vedette.runtime.outcome import Outcome
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.cascade.fusion import Votes
+from vedette.runtime.cascade.outcome import Outcome
 
 log = logging.getLogger(__name__)
 

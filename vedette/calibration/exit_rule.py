@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.bundle import Check, ExitRule
-from vedette.runtime.early_exit import limits
-from vedette.runtime.fusion import Votes, summarise
+from vedette.runtime.cascade.early_exit import limits
+from vedette.runtime.cascade.fusion import Votes, summarise
 
 DEFAULT_BUDGET = 0.002
 _FEWEST_SIGMAS = 2.0  # a small calibration set may hold no frame that shows why more are needed

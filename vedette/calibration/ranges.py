@@ -5,7 +5,8 @@ import onnx
 from onnx import helper
 
 from vedette.bundle import Ranges
-from vedette.export import graphs, int8
+from vedette.export import graphs
+from vedette.export.passes import int8
 from vedette.images import Pixels
 from vedette.runtime.backends.onnxruntime import open_session
 

@@ -57,9 +57,9 @@ def calibrate(
     precision: PrecisionName = None,
 ) -> None:
     """Set every threshold together, on the engines that will serve."""
-    from vedette import datasets
     from vedette.bundle import Bundle
     from vedette.calibration.calibrate import DEFAULT_KEEP, calibrate
+    from vedette.data import datasets
 
     if youden and keep is not None:
         raise typer.BadParameter("--youden chooses the share to keep, so leave out --keep")
@@ -98,7 +98,7 @@ def export(
     objectosphere: Annotated[bool, typer.Option("--objectosphere", help="The members were trained with it.")] = False,
 ) -> None:
     """Make a bundle from your own models. Calibrate it next."""
-    from vedette.export.own_models import export_models, read_class_names
+    from vedette.export.models.own_models import export_models, read_class_names
 
     try:
         means, deviations = ([float(number) for number in text.split(",")] for text in (mean, std))
@@ -138,12 +138,12 @@ def build(
     """Build this device's engines, and check them against the bundle's reference outputs."""
     if graphs_only:
         from vedette.bundle import Bundle
-        from vedette.export import tensorrt_graphs
+        from vedette.engines import tensorrt_graphs
 
         print(*tensorrt_graphs.write(Bundle.open(bundle), graphs_only, precision), sep="\n")
         return
-    from vedette.build import load
-    from vedette.export import reference
+    from vedette.engines import reference
+    from vedette.engines.build import load
 
     with load(bundle, backend, precision, max_batch) as cascade:
         agreement = reference.check(cascade)

@@ -26,9 +26,9 @@ def demo(
     import numpy as np
 
     from vedette.bundle import Bundle
-    from vedette.runtime.client import Client
-    from vedette.runtime.process import ServerProcess
-    from vedette.training import signs
+    from vedette.data import signs
+    from vedette.runtime.client.client import Client
+    from vedette.runtime.server.process import ServerProcess
 
     known, labels = signs.render(signs.KNOWN, frames // 2 // len(signs.KNOWN), _STREAM_SEED)
     streams = {

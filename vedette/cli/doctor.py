@@ -15,7 +15,7 @@ def doctor(as_json: AsJson = False) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from vedette.doctor import examine
+    from vedette.engines.doctor import examine
 
     findings = examine()
     if as_json:

@@ -22,9 +22,10 @@ def explain(
     early_exit: EarlyExit = True,
 ) -> None:
     """Print and draw why a frame is accepted or rejected. The decision is the one that `classify` gives."""
-    from vedette import build, images, storage
+    from vedette import images, storage
+    from vedette.engines import build
     from vedette.evaluation import explanation, explanation_picture
-    from vedette.runtime import pictures
+    from vedette.runtime.monitor import pictures
 
     if not image.is_file():
         raise InputError(f"{image} is not a file; expected one image")

@@ -64,7 +64,8 @@ def evaluate(
     early_exit: EarlyExit = True,
 ) -> None:
     """Measure accuracy and rejection on frames that were not used to train or calibrate."""
-    from vedette import build, datasets, large_arrays
+    from vedette.data import datasets, large_arrays
+    from vedette.engines import build
     from vedette.evaluation.evaluate import Evaluation, rows
 
     with build.load(bundle, backend, precision, early_exit=early_exit) as cascade:

@@ -64,9 +64,9 @@ def serve(
     max_batch: MaxBatch = None,
 ) -> None:
     """Classify frames from ZeroMQ until stopped. SIGHUP reloads the bundle."""
-    from vedette import build
-    from vedette.runtime import logs
-    from vedette.runtime.server import Server, Settings
+    from vedette.engines import build
+    from vedette.runtime.server import logs
+    from vedette.runtime.server.server import Server, Settings
 
     logs.configure(log_json)
     settings = Settings(
@@ -115,10 +115,11 @@ def send(
     insecure: Insecure = False,
 ) -> None:
     """Send frames to a server, and print one decision a line, as JSON, in input order."""
-    from vedette import sources as readers
-    from vedette.runtime import decision, one_way
-    from vedette.runtime.client import DEFAULT_TIMEOUT_S, DEFAULT_WINDOW, Client
-    from vedette.runtime.endpoints import DEFAULT_SERVER, Endpoint
+    from vedette.runtime import decision
+    from vedette.runtime.client import one_way
+    from vedette.runtime.client.client import DEFAULT_TIMEOUT_S, DEFAULT_WINDOW, Client
+    from vedette.runtime.sources import sources as readers
+    from vedette.runtime.transport.endpoints import DEFAULT_SERVER, Endpoint
 
     urls = to or [DEFAULT_SERVER]
     targets = [Endpoint.parse(url, ("dealer", *one_way.FEED_KINDS), binds_by_default=False) for url in urls]
@@ -150,7 +151,7 @@ def watch(
     insecure: Insecure = False,
 ) -> None:
     """Print a server's decisions as they are made, one a line, as JSON."""
-    from vedette.runtime import one_way
+    from vedette.runtime.client import one_way
 
     if unknown := [each for each in status or () if each not in _STATUSES]:
         raise InputError(f"got status {unknown[0]!r}; expected one of {', '.join(_STATUSES)}")
@@ -166,9 +167,9 @@ def classify(
     max_batch: MaxBatch = None,
 ) -> None:
     """Classify frames without a server, and print one decision a line, as JSON, in input order."""
-    from vedette import build
-    from vedette import sources as readers
+    from vedette.engines import build
     from vedette.runtime import decision, offline
+    from vedette.runtime.sources import sources as readers
 
     frames = readers.read(sources)
     with (
@@ -186,7 +187,7 @@ def keys(
     ] = None,
 ) -> None:
     """Make CURVE keys: one folder for the server and one for each client. Existing keys are kept."""
-    from vedette.runtime import keys as key_files
+    from vedette.runtime.transport import keys as key_files
 
     created = key_files.create(folder, client or ["client"])
     for path in created:

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score
 
-from vedette import large_arrays
 from vedette.bundle import ENSEMBLE_CHECKS, Check
 from vedette.calibration import thresholds
 from vedette.calibration.calibrate import score, shares_of
-from vedette.datasets import Dataset
+from vedette.data import large_arrays
+from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.evaluation.metrics import Separation, separation
 from vedette.images import Pixels
-from vedette.runtime.cascade import Cascade
-from vedette.runtime.fusion import scores_of, summarise
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.cascade.fusion import scores_of, summarise
 
 
 class Summary(msgspec.Struct):

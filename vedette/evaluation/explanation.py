@@ -8,10 +8,10 @@ import numpy as np
 
 from vedette.errors import EngineError
 from vedette.images import Pixels
-from vedette.runtime import pictures
-from vedette.runtime.cascade import Cascade
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.cascade.fusion import Votes
 from vedette.runtime.decision import Decision
-from vedette.runtime.fusion import Votes
+from vedette.runtime.monitor import pictures
 
 _CLASSES_SHOWN = 5
 

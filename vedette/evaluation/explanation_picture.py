@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from vedette.evaluation.explanation import Explanation, Score
-from vedette.runtime import pictures
+from vedette.runtime.monitor import pictures
 
 _WIDTH, _MARGIN, _VIEW, _GAP, _SCORE_ROW, _CLASS_ROW = 960, 30, 210, 20, 52, 26  # pixels
 _AXIS_START, _AXIS_END = 260, 740

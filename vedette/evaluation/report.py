@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from vedette.evaluation import plots
 from vedette.evaluation.evaluate import Evaluation, rows
-from vedette.runtime import pictures
+from vedette.runtime.monitor import pictures
 from vedette.storage import write_atomically
 
 _MISTAKES_SHOWN = 8

@@ -8,8 +8,8 @@ import numpy as np
 from vedette import images
 from vedette.errors import InputError
 from vedette.images import Color, FrameFormat, Pixels
-from vedette.runtime import wire
 from vedette.runtime.decision import Decision
+from vedette.runtime.transport import wire
 
 
 class Frame(msgspec.Struct):

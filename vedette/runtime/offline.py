@@ -10,7 +10,7 @@ import numpy as np
 
 from vedette.errors import InputError
 from vedette.images import FrameFormat, Pixels
-from vedette.runtime.cascade import Cascade
+from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.decision import Decision
 from vedette.runtime.frame import Frame
 from vedette.runtime.read_ahead import ReadAhead

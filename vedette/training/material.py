@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette import datasets, large_arrays
 from vedette.calibration import thresholds
 from vedette.calibration.calibrate import DEFAULT_KEEP, least_cuts
-from vedette.datasets import Dataset
+from vedette.data import datasets, large_arrays
+from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.images import Pixels
 from vedette.training.recipe import Recipe

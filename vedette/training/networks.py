@@ -30,8 +30,21 @@ def _classifier_input(pixels: Tensor) -> Tensor:
     return standard + brightness  # classes may differ in brightness alone
 
 
+class _Projection(nn.Conv2d):
+    """A 1×1 convolution that takes its stride by slicing while it trains, which gives the same result.
+
+    With a stride and under 8 channels, stored last, PyTorch 2.13's backward pass corrupts the heap on AVX2.
+    """
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(maps)
+        return functional.conv2d(maps[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
+
+
 def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, relu: bool = True) -> nn.Sequential:
-    layers = nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+    layer = (_Projection if kernel == 1 else nn.Conv2d)(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    layers = nn.Sequential(layer, nn.BatchNorm2d(outputs))
     return layers.append(nn.ReLU(inplace=True)) if relu else layers
 
 

@@ -8,11 +8,11 @@ import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
-from vedette import confusers
 from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, StoredFile, store, store_arrays
 from vedette.calibration.calibrate import calibrate
+from vedette.data import confusers
 from vedette.errors import InputError
-from vedette.export.from_torch import AutoencoderGraph, GateGraph, MemberGraph, to_onnx
+from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, MemberGraph, to_onnx
 from vedette.progress import progress
 from vedette.training import material, weighted_fusion, weights
 from vedette.training.loop import Run, as_pixels

@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
-from vedette import confusers, large_arrays
+from vedette.data import confusers, large_arrays
 from vedette.progress import progress
 from vedette.runtime.backends.cpu import thread_count
 from vedette.training import losses, watchdog

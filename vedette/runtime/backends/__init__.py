@@ -25,8 +25,8 @@ class Entry(NamedTuple):
 
 
 FASTEST_FIRST = (
-    Entry("tensorrt", "tensorrt", "TensorRtBackend", True, ("int8", "fp16", "fp32"), "see `vedette doctor`"),
-    Entry("torch", "torch_cuda", "TorchCudaBackend", True, ("fp16", "fp32"), "see `vedette doctor`"),
+    Entry("tensorrt", "tensorrt.backend", "TensorRtBackend", True, ("int8", "fp16", "fp32"), "see `vedette doctor`"),
+    Entry("torch", "cuda.torch", "TorchCudaBackend", True, ("fp16", "fp32"), "see `vedette doctor`"),
     Entry("openvino", "openvino", "OpenVinoBackend", False, ("int8", "fp32"), "pip install openvino"),
     Entry("onnxruntime", "onnxruntime", "OnnxRuntimeBackend", False, ("int8", "fp32"), "pip install onnxruntime"),
     Entry("torch", "torch", "TorchBackend", False, ("fp32",), "install Vedette's [train] extra"),

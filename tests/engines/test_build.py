@@ -1,0 +1,85 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import vedette
+from tests.command import command
+from vedette.errors import EngineError, InputError
+from vedette.export.passes import int8
+from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "engines"
+
+
+@pytest.fixture
+def coarse_int8(empty_cache, monkeypatch):
+    honest = int8.quantise
+
+    def quantise(model, ranges, style):
+        return honest(model, {name: (50 * low, 50 * high) for name, (low, high) in ranges.items()}, style)
+
+    monkeypatch.setattr(int8, "quantise", quantise)
+
+
+def test_an_engine_that_changes_decisions_is_refused(demo_bundle, coarse_int8):
+    with pytest.raises(EngineError, match=r"changes \d+ of 200 reference decisions"):
+        vedette.load(demo_bundle, "onnxruntime", "int8")
+
+
+def test_with_no_precision_given_it_gives_way_and_says_so(demo_bundle, coarse_int8, caplog):
+    assert vedette.load(demo_bundle, "onnxruntime").precision == "fp32"
+    assert "onnxruntime int8 was refused" in caplog.text
+
+
+def test_a_broken_gate_cannot_hide_behind_the_other_tiers(demo_bundle, monkeypatch):
+    load = OnnxRuntimeBackend.load
+
+    def load_with_open_gate(self, compiled):
+        return (lambda frames: [np.ones(len(frames))]) if b"probability" in compiled else load(self, compiled)
+
+    monkeypatch.setattr(OnnxRuntimeBackend, "load", load_with_open_gate)
+    with pytest.raises(EngineError, match="its gate scores"):
+        vedette.load(demo_bundle, "onnxruntime", "fp32")
+
+
+def test_engines_are_kept_and_a_damaged_one_is_built_again(demo_bundle, empty_cache, caplog):
+    caplog.set_level("INFO", "vedette")
+    for _ in range(2):
+        vedette.load(demo_bundle, "onnxruntime", "fp32")
+    assert caplog.text.count("building") == 1
+    (path,) = empty_cache.glob("*.zip")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    vedette.load(demo_bundle, "onnxruntime", "fp32")
+    assert caplog.text.count("building") == 2
+
+
+def test_concurrent_builds_build_once(demo_bundle, empty_cache):
+    arguments = command("build", demo_bundle, "--backend", "onnxruntime")
+    builds = [subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for _ in "ab"]
+    output = "".join(build.communicate(timeout=300)[0] for build in builds)
+    assert [build.returncode for build in builds] == [0, 0]
+    assert (output.count("building"), output.count("reference decisions changed")) == (1, 2)
+
+
+def test_a_precision_that_the_backend_lacks_is_named(demo_bundle):
+    with pytest.raises(InputError, match="onnxruntime runs int8 or fp32"):
+        vedette.load(demo_bundle, "onnxruntime", "fp16")
+
+
+def test_serving_loads_neither_torch_nor_telemetry(demo_bundle, cpu_cascade, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    script = f"""
+import os, sys, vedette
+vedette.load({str(demo_bundle)!r}, {cpu_cascade.backend_name!r})
+vedette.load({str(demo_bundle)!r}, "onnxruntime", "fp32")
+print(os.environ["ORT_DISABLE_TELEMETRY"], sys.modules.get("torch"), sys.modules.get("openvino_telemetry"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 None None\n"

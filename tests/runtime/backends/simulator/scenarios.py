@@ -1,0 +1,218 @@
+"""Tests that need the simulated GPU, because they make it fail or count its calls. test_simulated.py runs them."""
+
+import sys
+import threading
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+import torch
+
+from bench.gpu import cascade as cascade_benchmark
+from bench.gpu import ssim as ssim_benchmark
+from tests.runtime.backends.demo import BUNDLE, fix_stages, mixed_frames
+from tests.runtime.backends.simulator import driver, tensorrt
+from vedette.bundle import Bundle
+from vedette.engines import build, doctor
+from vedette.errors import EngineError
+from vedette.runtime.backends import candidates
+from vedette.runtime.backends import driver as nvidia_driver
+from vedette.runtime.backends.cuda.device import CudaDevice
+from vedette.runtime.backends.cuda.torch import TorchCudaBackend
+from vedette.storage import cache_folder
+
+
+@pytest.fixture(autouse=True)
+def cold_start(monkeypatch, tmp_path):
+    monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path))
+    fix_stages(monkeypatch)
+
+
+def load_unchecked(precision="fp32", max_batch=4):
+    bundle = Bundle.open(BUNDLE)
+    attempts = candidates("tensorrt", precision)
+    return build.first_that_passes(bundle, bundle.ranges(), lambda cascade: None, attempts, max_batch)
+
+
+def calls_during(work, *functions):
+    before = [driver.count(function) for function in functions]
+    work()
+    return [driver.count(function) - count for function, count in zip(functions, before, strict=True)]
+
+
+@pytest.mark.parametrize("integrated", [0, 1])
+def test_a_batch_costs_one_launch_and_one_wait_an_engine(integrated):
+    with driver.setting("integrated", integrated), load_unchecked() as cascade:
+        cascade.run(mixed_frames(1), {})
+        functions = "cuGraphLaunch", "cuStreamSynchronize", "cuMemcpyHtoDAsync_v2", "cuMemAlloc_v2", "cuMemHostAlloc"
+        calls = calls_during(lambda: cascade.run(mixed_frames(8), {}), *functions)
+        assert calls == [2 * len(cascade.engines), 2 * len(cascade.engines), 0 if integrated else 2, 0, 0]
+
+
+def test_a_batch_runs_in_the_smallest_bucket_that_holds_it(faults):
+    with load_unchecked(max_batch=70) as cascade:
+        for count, bucket in {1: 1, 2: 4, 4: 4, 5: 16, 17: 64, 64: 64, 65: 70}.items():
+            faults.batches.clear()
+            cascade.run(mixed_frames(70)[:count], {})
+            assert set(faults.batches) == {bucket}
+
+
+def test_no_survivors_means_no_launch():
+    with load_unchecked() as cascade:
+        assert calls_during(lambda: cascade.run(mixed_frames(3), {"ssim": 2}), "cuGraphLaunch") == [1]
+
+
+def test_int8_that_does_not_build_gives_way_to_fp16(faults, caplog):
+    faults.refuses_int8 = True
+    with build.load(BUNDLE, max_batch=4) as cascade:
+        assert (cascade.backend_name, cascade.precision) == ("tensorrt", "fp16")
+    assert "using tensorrt fp16, because tensorrt int8 was refused" in caplog.text
+    assert "Could not find any implementation" in caplog.text
+
+
+def test_a_fault_in_one_bucket_fails_the_check(faults):
+    faults.wrong_batch = 1
+    bundle = Bundle.open(BUNDLE)
+    reference_frames = len(bundle.arrays(bundle.calibration.reference)["frames"])
+    max_batch = next(size for size in (4, 5, 6) if reference_frames % size != 1)
+    with pytest.raises(EngineError, match="in batches of 1, its scores are"):
+        build.load(BUNDLE, "tensorrt", "fp32", max_batch)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *("create_network", "parse", "create_builder_config", "create_optimization_profile", "create_timing_cache"),
+        *("set_timing_cache", "build_serialized_network", "serialize", "deserialize_cuda_engine"),
+        *("create_execution_context", "set_optimization_profile_async", "set_input_shape", "set_tensor_address"),
+        "execute_async_v3",
+    ],
+)
+def test_every_refusal_by_tensorrt_is_reported(faults, method):
+    faults.refused.add(method)
+    with pytest.raises(EngineError, match=r"TensorRT could not .*made to fail"):
+        load_unchecked()
+
+
+def test_a_network_that_cannot_be_captured_runs_without_a_graph_and_reports_a_failed_enqueue(faults, caplog):
+    frames = mixed_frames(3)
+    with load_unchecked() as captured:
+        expected = captured.run(frames, {}).scores
+    faults.waits_in_enqueue = True
+    with load_unchecked() as cascade:
+        assert "without a CUDA graph" in caplog.text
+        faults.refused.add("execute_async_v3")
+        with pytest.raises(EngineError, match="could not run a batch of 4"):
+            cascade.run(frames[::-1], {})
+        faults.refused.clear()
+        np.testing.assert_array_equal(cascade.run(frames, {}).scores, expected)
+
+
+@pytest.mark.parametrize("function", ["cuGraphLaunch", "cuLaunchKernel", "cuStreamSynchronize"])
+def test_a_gpu_fault_is_an_engine_error_and_closing_still_works(function):
+    cascade = load_unchecked()
+    with driver.setting(f"fail {function}", driver.ILLEGAL_ADDRESS):
+        with pytest.raises(EngineError, match=function):
+            cascade.run(mixed_frames(2), {})
+        cascade.close()
+
+
+@pytest.mark.parametrize("function", ["cuMemAlloc_v2", "cuMemHostAlloc"])
+def test_running_out_of_memory_names_the_remedy(function):
+    with driver.setting(f"fail {function}", driver.OUT_OF_MEMORY), pytest.raises(EngineError, match="batch limit"):
+        load_unchecked()
+
+
+def test_a_dropped_cascade_releases_the_gpu():
+    before = driver.live_objects()
+    load_unchecked().run(mixed_frames(1), {})
+    assert driver.live_objects() == before
+
+
+def test_engines_are_rebuilt_for_another_gpu_or_version_and_not_otherwise(faults, monkeypatch):
+    def builds():
+        before = faults.builds
+        load_unchecked().close()
+        return faults.builds - before
+
+    engines = builds()
+    assert (builds(), faults.warm_timing_caches) == (0, engines - 1)
+    with driver.setting("model", 2):
+        assert builds() == engines
+    monkeypatch.setattr(tensorrt, "__version__", "11.4.0.106")
+    assert builds() == engines
+
+
+def test_a_damaged_engine_and_timing_cache_are_replaced(faults):
+    load_unchecked().close()
+    engines = faults.builds
+    (archive,), (timings,) = cache_folder("engines").glob("*.zip"), cache_folder("tensorrt").iterdir()
+    content = bytearray(archive.read_bytes())
+    content[len(content) // 2] ^= 1
+    archive.write_bytes(content)
+    timings.write_bytes(b"junk")
+    load_unchecked().close()
+    assert faults.builds == 2 * engines
+    assert timings.read_bytes() != b"junk"
+
+
+@pytest.mark.parametrize("version", ["8.6.2", "10.0.1"])
+def test_an_old_tensorrt_is_refused(monkeypatch, version):
+    monkeypatch.setattr(tensorrt, "__version__", version)
+    with pytest.raises(EngineError, match=f"TensorRT {version} is too old.*JetPack 6.1"):
+        load_unchecked()
+
+
+def test_without_tensorrt_the_gpu_runs_pytorch_and_says_so(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    bundle = Bundle.open(BUNDLE)
+    with build.first_that_passes(bundle, {}, lambda cascade: None, candidates(None, None), max_batch=1) as cascade:
+        assert (cascade.backend_name, cascade.precision, cascade.backend.buckets) == ("torch", "fp16", (1,))
+    assert "TensorRT cannot be imported" in caplog.text
+
+
+def test_pytorch_does_not_replay_while_another_thread_captures(monkeypatch):
+    bundle, events, replayers = Bundle.open(BUNDLE), [], []
+
+    @contextmanager
+    def capture(*_, **__):
+        replayers.append(threading.Thread(target=backend._replay, args=(0,)))
+        replayers[0].start()
+        replayers[0].join(0.3)
+        yield
+        events.append("captured")
+
+    with closing(TorchCudaBackend(bundle.manifest.frame.shape, 1)) as backend:
+        backend.load(bundle.read(bundle.manifest.gate))
+        monkeypatch.setattr(torch.cuda, "graph", capture)
+        monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda recording: events.append("replayed"))
+        backend.load(bundle.read(bundle.manifest.gate))
+        replayers[0].join()
+    assert events == ["captured", "replayed"]
+
+
+def test_a_broken_driver_is_not_a_silent_fall_back_to_the_cpu(monkeypatch, caplog):
+    monkeypatch.setattr(nvidia_driver, "hardware_present", lambda: True)
+    with driver.setting("fail cuInit", driver.NO_DEVICE):
+        build.load(BUNDLE, precision="fp32").close()
+        assert doctor.examine()[-1][:2] == ("Driver", "failed")
+    assert "ON THE CPU" in caplog.text
+    assert "the NVIDIA driver answered error 100" in caplog.text
+
+
+def test_the_doctor_notices_a_wrong_kernel(monkeypatch):
+    ssim = CudaDevice.ssim
+    monkeypatch.setattr(CudaDevice, "ssim", lambda device, first, second: ssim(device, first, first))
+    assert ("CUDA kernels", "failed") in [finding[:2] for finding in doctor.examine()]
+
+
+def test_the_ssim_benchmark_runs():
+    results = ssim_benchmark.compare((2, 32, 32, 3), "cpu", ["vedette", "separable"], turn_seconds=0)
+    assert [result["difference_from_cpu"] < 1e-4 for result in results] == [True, True]
+
+
+def test_the_cascade_benchmark_runs(tmp_path):
+    bundle = cascade_benchmark.with_members(Bundle.open(BUNDLE), 4, tmp_path)
+    results = list(cascade_benchmark.compare(bundle, [2], "cpu", turn_seconds=0))
+    assert [result.get("error") for result in results] == [None] * len(results)
+    assert {result["name"] for result in results} >= {"vmap fp16", "tensorrt int8", "torch fp16"}

@@ -1,0 +1,83 @@
+"""Each GPU backend's whole run path, against ONNX Runtime's FP32 on the CPU."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.runtime.backends.demo import BUNDLE, fix_stages, mixed_frames
+from tests.runtime.backends.hardware import skip_without_gpu
+from vedette.engines import build, doctor
+from vedette.errors import BackendUnavailableError
+from vedette.runtime import backends
+from vedette.runtime.backends.cpu import CpuDevice
+
+skip_without_gpu()
+
+MAX_BATCH = 20  # buckets of 1, 4, 16 and 20
+
+
+def load(backend, precision, max_batch=MAX_BATCH):
+    entry, _ = backends.candidates(backend, precision)[0]
+    try:
+        entry.open((32, 32, 3), 1).close()
+    except BackendUnavailableError as error:
+        pytest.skip(str(error))
+    cascade = build.load(BUNDLE, backend, precision, max_batch)
+    assert not isinstance(cascade.backend.device, CpuDevice), "it fell back to the CPU"
+    return cascade
+
+
+def assert_same(actual, expected):
+    np.testing.assert_array_equal(actual.failed_check, expected.failed_check)
+    np.testing.assert_array_equal(actual.members, expected.members)
+    np.testing.assert_array_equal(actual.answers, expected.answers)
+    # A reconstruction's pixel may round the other way.
+    np.testing.assert_allclose(actual.scores, expected.scores, rtol=1e-3, atol=1e-3)
+
+
+@pytest.fixture
+def cpu(monkeypatch, tmp_path):
+    monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path))
+    fix_stages(monkeypatch)
+    return build.load(BUNDLE, "onnxruntime", "fp32")
+
+
+@pytest.mark.parametrize("backend", ["tensorrt", "torch"])
+def test_fp32_gives_the_cpus_decisions(backend, cpu):
+    frames, thresholds = mixed_frames(3 * MAX_BATCH + 2), cpu.bundle.calibration.thresholds
+    with load(backend, "fp32") as gpu:
+        for count in (0, 1, 2, 4, 5, 16, 17, MAX_BATCH, len(frames), 1):  # each edge of each bucket
+            assert_same(gpu.run(frames[:count], thresholds), cpu.run(frames[:count], thresholds))
+        medians = {check: np.median(scores) for check, scores in cpu.run(frames, {}).scores_by_check.items()}
+        assert_same(gpu.run(frames, medians), cpu.run(frames, medians))
+        for check in cpu.bundle.manifest.checks:  # no survivors
+            assert_same(gpu.run(frames[:5], {check: math.inf}), cpu.run(frames[:5], {check: math.inf}))
+
+
+@pytest.mark.parametrize(("backend", "precision"), [("tensorrt", "int8"), ("tensorrt", "fp16"), ("torch", "fp16")])
+def test_lower_precisions_pass_their_check_and_agree(backend, precision, cpu):
+    frames, thresholds = mixed_frames(100), cpu.bundle.calibration.thresholds
+    with load(backend, precision, max_batch=4) as gpu:
+        assert (gpu.run(frames, thresholds).answers != cpu.run(frames, thresholds).answers).sum() <= 2
+
+
+@pytest.mark.parametrize("backend", ["tensorrt", "torch"])
+def test_a_reload_opens_the_next_backend_before_closing_the_last(backend, cpu):
+    frames = mixed_frames(3)
+    old = load(backend, "fp32", max_batch=16)
+    with load(backend, "fp32", max_batch=16) as new:
+        assert_same(old.run(frames, {}), cpu.run(frames, {}))
+        old.close()
+        assert_same(new.run(frames, {}), cpu.run(frames, {}))
+
+
+def test_with_nothing_chosen_it_runs_on_the_gpu():
+    with build.load(BUNDLE, max_batch=4) as cascade:
+        assert cascade.backend.buckets == (1, 4)
+
+
+def test_the_doctor_runs_the_kernels():
+    findings = {finding.subject: finding for finding in doctor.examine()}
+    assert findings["CUDA kernels"].status == "ok", findings
+    assert {"Driver", "PyCUDA", "CUDA (NVRTC)", "TensorRT"} < findings.keys()

@@ -1,0 +1,121 @@
+"""Signals, reloads, crashes and deadlines, on servers that the tests use up."""
+
+import dataclasses
+import itertools
+import json
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+import zmq
+
+from tests.runtime.service import PATIENCE_S, Server, frames, marked, message, read, until, verdicts
+from vedette import Client
+from vedette.bundle import Bundle
+from vedette.errors import TransportError
+from vedette.runtime.server.process import serving
+
+
+def test_sigterm_answers_what_was_sent_and_systemd_is_told(demo_bundle, open_socket):
+    with Server(demo_bundle, "--log-json", env={"WATCHDOG_USEC": "1000000"}) as server:
+        server.wait_for("WATCHDOG=1", PATIENCE_S)
+        dealer = open_socket(zmq.DEALER, server.address)
+        for number in range(500):
+            dealer.send_multipart(message(marked("slow"), id=number))
+        until(lambda: server.metric("vedette_received_total") == 500)
+        server.process.terminate()
+        server.wait_for("STOPPING=1", PATIENCE_S)
+        decisions = read(dealer, 500)
+        assert server.process.wait(PATIENCE_S) == 0
+        assert "stopped after 500 frames" in [json.loads(line) for line in server.log.splitlines()][-1]["message"]
+    assert [each["id"] for each in decisions] == list(range(500))
+    assert {each["status"] for each in decisions} <= {"accepted", "rejected"}
+
+
+def test_reloads_lose_no_frame_and_a_bad_bundle_leaves_the_old_one(demo_bundle, tmp_path, open_socket, expected):
+    old = Bundle.open(shutil.copytree(demo_bundle, tmp_path / "bundle"))
+    shouted = [name.upper() for name in old.manifest.classes]
+    other_format = msgspec.structs.replace(old.manifest.frame, resize="linear")
+    new = dataclasses.replace(old, manifest=msgspec.structs.replace(old.manifest, classes=shouted, frame=other_format))
+    with Server(old.folder) as server, ThreadPoolExecutor(1) as pool:
+        dealer, decisions = open_socket(zmq.DEALER, server.address), []
+
+        def stream_during(action):
+            acting, finished = pool.submit(action), False
+            while not finished:
+                finished = acting.done()
+                for frame in frames():
+                    dealer.send_multipart(message(frame))
+                decisions.extend(read(dealer, len(expected)))
+            acting.result()
+
+        (old.folder / "manifest.json").write_text("{")
+        stream_during(server.reload)
+        assert "is damaged" in server.log and decisions[-1]["bundle"] == old.id
+        new.save()
+        stream_during(server.reload)
+        assert [server.metric("vedette_reloads_total", result=result) for result in ("ok", "failed")] == [1, 1]
+
+    assert [bundle for bundle, _ in itertools.groupby(each["bundle"] for each in decisions)] == [old.id, new.id]
+    assert [each["seq"] for each in decisions] == list(range(len(decisions)))
+    for decision, (status, label) in zip(decisions, itertools.cycle(expected)):
+        shouting = label and decision["bundle"] == new.id
+        assert (decision["status"], decision["label"]) == (status, label.upper() if shouting else label)
+
+
+def test_a_client_outlives_a_kill_and_a_fatal_fault_exits_non_zero(demo_bundle, expected):
+    with Server(demo_bundle) as server, Client(server.address, timeout_s=PATIENCE_S) as client:
+        stream = client.stream([*frames(), *[marked("slow")] * 400, *frames()])
+        decisions = [next(stream)]
+        server.process.kill()
+        server.process.wait()
+        server.start()
+        decisions += stream
+        assert [each.id for each in decisions] == list(range(400 + 2 * len(expected)))
+        assert verdicts(decisions[-len(expected) :]) == expected
+
+        assert verdicts(client.classify([marked("broken")])) == [("error", None)]
+        assert server.process.wait(PATIENCE_S) == 1
+        assert "illegal memory access" in server.log.splitlines()[-1]
+
+
+def test_load_is_spread_and_fails_over_from_a_hung_server_which_then_exits(server, demo_bundle, expected):
+    with (
+        Server(demo_bundle, env={"HUNG_AFTER_S": "8"}) as second,
+        Client([server.address, second.address], timeout_s=PATIENCE_S) as client,
+    ):
+        before = server.metric("vedette_received_total")
+        until(lambda: client.classify(frames()) and second.metric("vedette_received_total") > len(expected))
+        assert server.metric("vedette_received_total") > before
+
+        with Client(second.address) as unlucky:
+            unlucky.send(marked("hung"))
+            until(lambda: unlucky.receive(0.02) or second.metric("vedette_in_flight"))
+        assert verdicts(client.classify(frames())) == expected
+        assert second.process.wait(PATIENCE_S) == 1
+        assert "has not answered" in second.log
+
+
+def test_a_deadline_sheds_the_flood_and_spares_a_quiet_stream_on_the_same_socket(demo_bundle, open_socket):
+    with Server(demo_bundle, "--deadline-ms", "2000") as server:
+        dealer = open_socket(zmq.DEALER, server.address, sndhwm=0)
+        for number in range(10_000):
+            quiet = number % 1000 == 999
+            dealer.send_multipart(message(marked("slow"), stream="quiet" if quiet else "flood", id=number))
+        decisions = read(dealer, 10_000)
+        server.wait_until_settled()
+        dropped = [each for each in decisions if each["status"] == "dropped"]
+        assert server.metric("vedette_decisions_total", status="dropped") == len(dropped) > 5000
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(PATIENCE_S) == 0
+    assert {each["stream"] for each in dropped} == {"flood"}
+    assert [each["id"] for each in decisions if each["stream"] == "flood"] == [
+        n for n in range(10_000) if n % 1000 != 999
+    ]
+
+
+def test_a_server_that_cannot_start_says_why(tmp_path):
+    with pytest.raises(TransportError, match="is not a bundle"), serving(tmp_path):
+        pass

@@ -1,0 +1,1 @@
+"""Data sets, their groups and splits, made confusers, and the rendered signs."""

@@ -1,0 +1,1 @@
+"""From a bundle to engines that have been checked on this device."""

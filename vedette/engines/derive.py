@@ -1,0 +1,83 @@
+"""The graphs that engines are built from: fused, and at one precision."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
+import onnx
+
+from vedette.bundle import Bundle, Ranges, StoredFile
+from vedette.export import graphs
+from vedette.export.passes import int8, lint, rewrites
+from vedette.export.passes.fuse import fuse
+from vedette.export.passes.group import group
+from vedette.export.passes.half import to_half
+from vedette.runtime.backends.base import Int8Style, Precision
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """Only INT8 needs `style` and `ranges`."""
+
+    bundle: Bundle
+    precision: Precision
+    style: Int8Style | None
+    ranges: dict[str, Ranges]
+    members_per_group: int = 1
+
+    def engine_graphs(self, boundaries: Sequence[int]) -> dict[str, bytes]:
+        """Each engine's name and graph, in the order that they run. Boundaries 0, 2, 5 make stages of 2 and 3."""
+        manifest = self.bundle.manifest
+        named = {}
+        if manifest.autoencoder:
+            model = self._network(manifest.autoencoder)
+            named["autoencoder"] = self._finish(rewrites.with_rmse(model) if "rmse" in manifest.checks else model)
+        if manifest.gate:
+            named["gate"] = self._finish(self._network(manifest.gate))
+        return named | {f"members-{start}-{stop}": self.stage(start, stop) for start, stop in pairwise(boundaries)}
+
+    def stage(self, start: int, stop: int) -> bytes:
+        stored, models = self.bundle.manifest.members[start:stop], self._members[start:stop]
+        if not self._can_group:
+            return self._finish(fuse([self._quantised(one, [file]) for one, file in zip(models, stored, strict=True)]))
+        parts = np.array_split(np.arange(len(models)), math.ceil(len(models) / self.members_per_group))
+        groups = [group([models[index] for index in part]) if len(part) > 1 else models[part[0]] for part in parts]
+        everyone = self.bundle.manifest.members  # a group shares its ranges; this way no result depends on the stages
+        return self._finish(fuse([self._quantised(cast(onnx.ModelProto, each), everyone) for each in groups]))
+
+    @cached_property
+    def _can_group(self) -> bool:
+        return self.members_per_group > 1 and group(self._members) is not None
+
+    @cached_property
+    def _members(self) -> list[onnx.ModelProto]:
+        return [self._read(member) for member in self.bundle.manifest.members]
+
+    def _network(self, stored: StoredFile) -> onnx.ModelProto:
+        return self._quantised(self._read(stored), [stored])
+
+    def _read(self, stored: StoredFile) -> onnx.ModelProto:
+        return rewrites.crop_padded_taps(graphs.parse(self.bundle.read(stored)))
+
+    def _quantised(self, model: onnx.ModelProto, ranges_of: Sequence[StoredFile]) -> onnx.ModelProto:
+        if self.precision != "int8" or not self.style:
+            return model
+        return int8.quantise(model, int8.widest([self.ranges[each.name] for each in ranges_of]), self.style)
+
+    def _finish(self, model: onnx.ModelProto) -> bytes:
+        half = self.precision == "fp16" or (self.precision == "int8" and self.style and self.style.half)
+        model = to_half(model) if half else model
+        if self.precision == "int8" and self.style and not self.style.unsigned:  # signed Q/DQ is TensorRT's
+            lint.check(model)
+        return model.SerializeToString()
+
+
+def engine_graphs(
+    bundle: Bundle, precision: Precision, style: Int8Style | None, ranges: dict[str, Ranges]
+) -> dict[str, bytes]:
+    """With all members in one stage, for when there is no device to size the stages on."""
+    return Derivation(bundle, precision, style, ranges).engine_graphs([0, len(bundle.manifest.members)])

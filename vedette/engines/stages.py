@@ -1,0 +1,72 @@
+"""How to group the members into stages on this device.
+
+Every stage costs a launch and a look at its scores, and every member in it may be wasted on a frame that could have
+left. A CPU ends up with small first stages; a GPU, where launches dominate, with a few wide ones.
+"""
+
+import timeit
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vedette.engines.derive import Derivation
+from vedette.runtime.backends.base import Backend
+from vedette.runtime.cascade.fusion import stack_votes, summarise
+
+StageCost = Callable[[int, float], float]
+"""Seconds for a stage of so many members, on so many frames."""
+
+_PROBE_MEMBERS = 8
+_PROBE_FRAMES = 1, 4, 16
+_UNKNOWN_UNSETTLED = 0.01  # beyond the known frames that calibration saw go on
+
+
+def plan(derivation: Derivation, backend: Backend) -> list[int]:
+    """Stage boundaries, from 0 to the number of members."""
+    manifest = derivation.bundle.manifest
+    rule = manifest.calibration and manifest.calibration.exit_rule
+    if not rule:
+        return [0, len(manifest.members)]
+    return cheapest_boundaries(rule.unsettled, measure(derivation, backend), backend.max_batch)
+
+
+def measure(derivation: Derivation, backend: Backend) -> StageCost:
+    """Time a narrow and a wide stage on a few batch sizes, and interpolate."""
+    wide = min(_PROBE_MEMBERS, len(derivation.bundle.manifest.members))
+    sizes = [*(size for size in _PROBE_FRAMES if size < backend.max_batch), backend.max_batch]
+    seconds = np.array([_time_stage(derivation.stage(0, members), backend, sizes) for members in (1, wide)])
+    per_member = np.maximum(seconds[1] - seconds[0], 0) / (wide - 1)
+    fixed = np.maximum(seconds[0] - per_member, 0)
+    return lambda members, frames: float(np.interp(frames, sizes, fixed + members * per_member))
+
+
+def _time_stage(graph: bytes, backend: Backend, sizes: list[int]) -> NDArray[np.float64]:
+    engine, device = backend.load(backend.compile(graph)), backend.device
+
+    def best_seconds(frames: int) -> float:
+        batch = device.upload(np.zeros((frames, *backend.frame_shape), np.uint8))
+        runs = timeit.repeat(
+            lambda: summarise(stack_votes(None, *map(device.download, engine(batch))).mean(axis=1)), number=1, repeat=8
+        )
+        return min(runs)
+
+    return np.array([best_seconds(size) for size in sizes])
+
+
+def cheapest_boundaries(unsettled: Sequence[float], cost: StageCost, max_batch: int) -> list[int]:
+    """Minimises the expected time, with a lone frame's latency and a full batch's throughput counting equally."""
+    members = len(unsettled) + 1
+    reaching = [1.0, *(min(1, share + _UNKNOWN_UNSETTLED) for share in unsettled)]
+
+    def expected(start: int, stop: int) -> float:
+        total = 0.0
+        for batch in (1, max_batch):
+            runs_at_all = 1 - (1 - reaching[start]) ** batch
+            total += runs_at_all * cost(stop - start, batch * reaching[start] / runs_at_all) / cost(1, batch)
+        return total
+
+    best = [(0.0, [0])]
+    for stop in range(1, members + 1):
+        best.append(min((spent + expected(start, stop), [*path, stop]) for start, (spent, path) in enumerate(best)))
+    return best[-1][1]

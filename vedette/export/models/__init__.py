@@ -1,0 +1,1 @@
+"""From PyTorch modules and users' files to a bundle's graphs."""

@@ -1,0 +1,1 @@
+"""From a bundle's FP32 graphs to those that engines are built from."""

@@ -1,0 +1,1 @@
+"""The NVIDIA device that the GPU backends share, and PyTorch on it."""

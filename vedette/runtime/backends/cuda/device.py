@@ -1,0 +1,174 @@
+"""Batches on an NVIDIA GPU. Every buffer is allocated once, and the host waits only when it needs a result."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from pycuda import driver
+
+from vedette.errors import EngineError
+from vedette.kernels.cuda import CudaKernels, ssim_scratch_bytes
+from vedette.runtime.backends.base import FrameShape
+from vedette.runtime.backends.cuda.context import CudaContext
+
+_NON_BLOCKING = 1  # a stream that does not wait for other libraries' work on the default stream
+
+
+class CudaTensor(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    host: NDArray[Any] | None = None  # its pinned copy, complete once the queued work is
+    upload_slot: int | None = None  # set if it arrives on the copy stream
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def first(self, count: int) -> "CudaTensor":
+        if not 1 <= count <= self.shape[0]:
+            raise EngineError(f"got a batch of {count}; expected 1 to {self.shape[0]}")
+        host = None if self.host is None else self.host[:count]
+        return CudaTensor(self.address, (count, *self.shape[1:]), self.dtype, host, self.upload_slot)
+
+
+class CudaDevice:
+    """`upload`, `gather`, `ssim` and `download` serve the cascade. Engines call the rest, inside `with context:`."""
+
+    def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
+        self.context = CudaContext()
+        self.max_batch = max_batch
+        try:
+            with self.context:
+                self._open(frame_shape)
+        except BaseException:
+            self.context.close()
+            raise
+
+    def _open(self, frame_shape: FrameShape) -> None:
+        self.context.on_close(self._drop_handles)
+        self.stream = driver.Stream(_NON_BLOCKING)
+        self._copy_stream = driver.Stream(_NON_BLOCKING)
+        self._arrivals = [driver.Event(driver.event_flags.DISABLE_TIMING) for _ in range(2)]
+        self._kernels = CudaKernels(self.context.compute_capability)
+
+        self._uploads = [self._upload_buffer(frame_shape, slot) for slot in range(2)]
+        self._next_slot = 0
+        self._rows, self._rows_address = self.context.pin((self.max_batch,), np.int32)
+        self._gathered = self._buffer(frame_shape, np.uint8)
+        self._scores = self.output_buffer((), np.float32)
+        self._ssim_scratch: dict[tuple[int, ...], int] = {}
+
+        # A CUDA graph freezes its addresses, so every engine reads from here. Rows past the batch are padding.
+        self.engine_input = self._buffer(frame_shape, np.uint8)
+        driver.memset_d8_async(self.engine_input.address, 0, self.engine_input.size_bytes, self.stream)
+        self._in_engine_input: CudaTensor | None = None
+        self._busy = True
+
+    def upload(self, frames: NDArray[np.uint8]) -> CudaTensor:
+        slot = self._next_slot
+        tensor = self._uploads[slot].first(len(frames))
+        if frames.shape != tensor.shape or frames.dtype != np.uint8:
+            raise EngineError(f"got {frames.dtype} frames of {frames.shape}; expected uint8 frames of {tensor.shape}")
+        assert tensor.host is not None
+        with self.context:
+            self.wait()  # for whatever still reads this slot; after a download, nothing does
+            if tensor.upload_slot is None:
+                np.copyto(tensor.host, frames)
+            else:
+                self._arrivals[slot].synchronize()
+                np.copyto(tensor.host, frames)
+                driver.memcpy_htod_async(tensor.address, tensor.host, self._copy_stream)
+                self._arrivals[slot].record(self._copy_stream)
+        self._next_slot = 1 - slot
+        return tensor
+
+    def gather(self, frames: CudaTensor, rows: NDArray[np.intp]) -> CudaTensor:
+        target, count = self._gathered.first(len(rows)), len(rows)
+        if rows.min() < 0 or rows.max() >= frames.shape[0]:
+            raise EngineError(f"got rows {rows.min()} to {rows.max()} of a batch of {frames.shape[0]}")
+        with self.context:
+            self.wait()  # the last gather reads its rows from the same memory
+            self._rows[:count] = rows
+            row_bytes = target.size_bytes // count
+            self._kernels.gather(self._use(frames), self._rows_address, target.address, count, row_bytes, self.stream)
+        return target
+
+    def ssim(self, first: CudaTensor, second: CudaTensor) -> CudaTensor:
+        if first.shape != second.shape or not first.dtype == second.dtype == np.uint8:
+            raise EngineError(
+                f"got {first.dtype} {first.shape} and {second.dtype} {second.shape}; expected uint8 twins"
+            )
+        count, height, width, channels = first.shape
+        scores, size = self._scores.first(count), (height, width, channels)
+        with self.context:
+            if size not in self._ssim_scratch:  # an autoencoder's pair need not be the size of its input
+                self._ssim_scratch[size] = self.context.allocate(ssim_scratch_bytes((self.max_batch, *size)))
+            pair = self._use(first), self._use(second)
+            self._kernels.ssim(*pair, scores.address, self._ssim_scratch[size], (count, *size), self.stream)
+            return self.send_back(scores)
+
+    def download(self, tensor: CudaTensor) -> NDArray[Any]:
+        with self.context:
+            if tensor.host is None:
+                array = np.empty(tensor.shape, tensor.dtype)
+                driver.memcpy_dtoh_async(array, self._use(tensor), self.stream)
+                self.wait()
+                return array
+            self.wait()
+            return tensor.host.copy()
+
+    def output_buffer(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> CudaTensor:
+        """Scores get a pinned copy. Images, which are uint8, stay on the GPU unless they are asked for."""
+        buffer = self._buffer(row_shape, dtype)
+        return buffer if buffer.dtype == np.uint8 else buffer._replace(host=self.context.pin(buffer.shape, dtype)[0])
+
+    def feed_engines(self, frames: CudaTensor) -> None:
+        """Queue a copy into `engine_input`, unless the last engine had the same batch."""
+        address = self._use(frames)
+        if frames is not self._in_engine_input:
+            if frames.shape[1:] != self.engine_input.shape[1:]:
+                raise EngineError(f"got frames of {frames.shape[1:]}; expected {self.engine_input.shape[1:]}")
+            driver.memcpy_dtod_async(self.engine_input.address, address, frames.size_bytes, self.stream)
+            self._in_engine_input = frames
+
+    def send_back(self, tensor: CudaTensor) -> CudaTensor:
+        """Queue the copy to the host now, so that one wait serves all of an engine's outputs."""
+        if tensor.host is not None:
+            driver.memcpy_dtoh_async(tensor.host, self._use(tensor), self.stream)
+        return tensor
+
+    def wait(self) -> None:
+        if self._busy:
+            self.stream.synchronize()
+            self._busy = False
+
+    def close(self) -> None:
+        self.context.close(self._finish_work)
+
+    def _use(self, tensor: CudaTensor) -> int:
+        """Its address, for work about to be queued. Waiting for an upload only now lets the next overlap that work."""
+        self._busy = True
+        if tensor.upload_slot is not None:
+            self.stream.wait_for_event(self._arrivals[tensor.upload_slot])
+        return tensor.address
+
+    def _buffer(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> CudaTensor:
+        unplaced = CudaTensor(0, (self.max_batch, *row_shape), np.dtype(dtype))
+        return unplaced._replace(address=self.context.allocate(unplaced.size_bytes))
+
+    def _upload_buffer(self, frame_shape: FrameShape, slot: int) -> CudaTensor:
+        host, mapped_address = self.context.pin((self.max_batch, *frame_shape), np.uint8)
+        if self.context.shares_host_memory:
+            return CudaTensor(mapped_address, host.shape, host.dtype, host)
+        return self._buffer(frame_shape, np.uint8)._replace(host=host, upload_slot=slot)
+
+    def _finish_work(self) -> None:
+        self._copy_stream.synchronize()
+        self.stream.synchronize()
+
+    def _drop_handles(self) -> None:
+        """PyCUDA destroys streams, events and modules only with their last reference."""
+        for name in ("_kernels", "_arrivals", "_copy_stream", "stream"):
+            vars(self).pop(name, None)

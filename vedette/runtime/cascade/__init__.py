@@ -1,0 +1,1 @@
+"""The tiers, and the rule that turns their scores into decisions."""

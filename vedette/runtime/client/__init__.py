@@ -1,0 +1,1 @@
+"""The far ends of a server's sockets."""

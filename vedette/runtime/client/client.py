@@ -1,0 +1,260 @@
+"""The client: pipelined, spread over any number of servers, and resending whatever a failed one left unanswered."""
+
+import itertools
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zmq
+
+from vedette import images
+from vedette.errors import InputError, TransportError
+from vedette.images import Color
+from vedette.runtime.client.link import RECONNECT_PAUSE_S, Link, Message
+from vedette.runtime.decision import Decision
+from vedette.runtime.frame import Frame
+from vedette.runtime.read_ahead import ReadAhead
+from vedette.runtime.transport import keys as key_files
+from vedette.runtime.transport.endpoints import DEFAULT_SERVER, READABLE, Endpoint
+from vedette.runtime.wakeup import Wakeup
+
+DEFAULT_TIMEOUT_S = 15.0
+DEFAULT_WINDOW = 512
+_SILENCE_S = 5.0
+_WINDOW_BYTES = 64 * 1024 * 1024
+_LONGEST_COUNTED_GAP_S = 1.0  # between two looks at the sockets; any more was the caller's own time
+_SHORT_SLEEP_S = 0.0001
+_STAY_AWAKE_S = 0.001
+_WRITABLE = int(zmq.POLLOUT)
+_yield_core = getattr(os, "sched_yield", lambda: None)
+
+_Packed = tuple[int, Message | Decision]  # a frame's number; and its message, or the error that stands for it
+
+
+class Client:
+    """Talks to `vedette serve`. Use it from one thread at a time.
+
+    `urls` is one address or several, each `tcp://HOST:PORT`, `ipc://PATH` or `dealer+connect:ADDRESS`. A call raises
+    TransportError once frames have waited `timeout_s` with no answer from any server. `window` is how many frames
+    `classify` and `stream` keep in flight, and `keys` is this client's folder from `vedette keys`.
+
+    The client numbers its frames from 0, and that number is each decision's `id`.
+    """
+
+    def __init__(
+        self,
+        urls: str | Sequence[str] = DEFAULT_SERVER,
+        *,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        window: int = DEFAULT_WINDOW,
+        keys: str | os.PathLike[str] | None = None,
+        insecure: bool = False,
+    ) -> None:
+        listed = [urls] if isinstance(urls, str) else urls
+        servers = [Endpoint.parse(url, ("dealer",), binds_by_default=False) for url in listed]
+        if not servers or window < 1 or not timeout_s > 0:
+            raise InputError(
+                f"got {len(servers)} URLs, a window of {window} and a timeout of {timeout_s} s; expected each above 0"
+            )
+        if not (keys or insecure):
+            for server in servers:
+                server.refuse_if_exposed()
+        security = key_files.client_options(Path(keys) if keys else None)
+        self._timeout_s = timeout_s
+        self._window = window
+        self._numbers = itertools.count()
+        self._pending: dict[int, Message] = {}  # everything undecided, sent or not
+        self._pending_bytes = 0
+        self._unsent: deque[int] = deque()
+        self._decided: dict[int, Decision] = {}  # and not yet handed to the caller
+        self._to_receive: set[int] = set()  # the frames that came through `send`
+        self._last_look_s = self._unanswered_for_s = self._last_lone_wait_s = 0.0
+        self._context = zmq.Context()
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._links = [Link(self._context, server, security) for server in servers]
+            on_failure.pop_all()
+
+    def classify(self, frames: Any, color: Color = "rgb", stream: Any = None) -> list[Decision]:
+        """One decision for each frame of an NHWC array, or of a list of images of any sizes, raw or encoded."""
+        return list(self.stream(frames, color, stream))
+
+    def stream(
+        self, frames: Iterable[Any], color: Color = "rgb", stream: Any = None
+    ) -> Generator[Decision, None, None]:
+        """Decisions in input order, each as soon as it is known. Items are arrays, encoded images or `Frame`s.
+
+        Anything but a sequence or an array is read on another thread, so a source that blocks delays no decision.
+        """
+        images.check_batch(frames)
+        packed = (self._pack(frame, color, stream) for frame in frames)
+        if isinstance(frames, Sequence | np.ndarray):
+            yield from self._in_order(lambda: list(itertools.islice(packed, 1)) or None, None)
+        else:
+            with closing(ReadAhead(packed, _size_bytes, self._window)) as source:
+                yield from self._in_order(lambda: source.take(wait=False), source.wakeup)
+
+    def send(self, frame: Any, color: Color = "rgb", stream: Any = None) -> int:
+        """Queue one frame and return its `id`. It never waits, so the caller decides how much is in flight."""
+        number, message = self._pack(frame, color, stream)
+        if isinstance(message, Decision):
+            raise InputError(message.reason)
+        self._to_receive.add(number)
+        self._submit(number, message)
+        return number
+
+    def receive(self, timeout_s: float | None = None) -> list[Decision]:
+        """The decisions that have come for `send`. Waits for the first, up to `timeout_s`, if any is outstanding."""
+        ends_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while True:
+            if timeout_s is None and not self._to_receive:
+                return []
+            if self._to_receive.isdisjoint(self._decided):
+                self._exchange(ends_s - time.monotonic(), None)
+            numbers = [number for number in self._decided if number in self._to_receive]
+            if numbers or time.monotonic() >= ends_s:
+                self._to_receive.difference_update(numbers)
+                return [self._decided.pop(number) for number in numbers]
+
+    @property
+    def outstanding(self) -> int:
+        """Frames given to `send` whose decisions `receive` has yet to return."""
+        return len(self._to_receive)
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _pack(self, item: Any, color: Color, stream: Any) -> _Packed:
+        number = next(self._numbers)
+        frame = item if isinstance(item, Frame) else Frame(item, color, stream)
+        try:
+            return number, frame.pack(number)
+        except InputError as error:
+            return number, frame.refusal(number, error)
+
+    def _in_order(
+        self, take: Callable[[], list[_Packed] | None], wakeup: Wakeup | None
+    ) -> Generator[Decision, None, None]:
+        order: deque[int] = deque()
+        decided = self._decided
+        waiting: deque[_Packed] = deque()
+        ended, failure = False, None
+        try:
+            while order or waiting or not ended:
+                while len(order) < self._window and (self._pending_bytes < _WINDOW_BYTES or not order):
+                    if not waiting and not ended:
+                        try:
+                            taken = take()
+                        except Exception as error:  # the frames before it still get their decisions
+                            taken, failure = None, error
+                        ended = taken is None
+                        waiting.extend(taken or ())
+                    if not waiting:
+                        break
+                    number, message = waiting.popleft()
+                    order.append(number)
+                    if isinstance(message, Decision):
+                        decided[number] = message
+                    else:
+                        self._submit(number, message)
+                if (order and order[0] not in decided) or not (order or ended):
+                    self._exchange(math.inf, wakeup)
+                while order and order[0] in decided:
+                    yield decided.pop(order.popleft())
+        finally:
+            for number in order:
+                self._forget(number)
+                decided.pop(number, None)
+        if failure:
+            raise failure
+
+    def _submit(self, number: int, message: Message) -> None:
+        if not self._pending and time.monotonic() - self._last_look_s > RECONNECT_PAUSE_S:
+            self._exchange(0, None)  # a server may have gone since
+        self._pending[number] = message
+        self._pending_bytes += len(message[1])
+        self._unsent.append(number)
+        self._flush()
+
+    def _flush(self) -> None:
+        unsent, pending = self._unsent, self._pending
+        while unsent and (unsent[0] not in pending or self._send(unsent[0], pending[unsent[0]])):
+            unsent.popleft()
+
+    def _send(self, number: int, message: Message) -> bool:
+        links = self._links
+        if len(links) == 1:
+            return links[0].send(number, message)
+        links.append(links.pop(0))  # so that equally idle servers take turns
+        return any(link.send(number, message) for link in sorted(links, key=Link.burden))
+
+    def _forget(self, number: int) -> bool:
+        message = self._pending.pop(number, None)
+        if message:
+            self._pending_bytes -= len(message[1])
+        return message is not None
+
+    def _exchange(self, wait_s: float, wakeup: Wakeup | None) -> None:
+        """Send what is unsent, wait for something to happen, and file the decisions that have come."""
+        self._flush()
+        ready, answered = self._wait(wait_s, wakeup), False
+        now_s = time.monotonic()
+        for link in self._links:
+            for decision in link.read() if link.socket in ready else ():
+                answered = True
+                if self._forget(decision.id):  # a resent frame may be answered twice
+                    self._decided[decision.id] = decision
+            if link.monitor in ready:
+                link.note_events()
+            if lost := link.take_back(now_s, silence_s=min(_SILENCE_S, self._timeout_s / 3)):
+                self._unsent = deque(sorted([*lost, *self._unsent]))
+
+        gap_s, self._last_look_s = min(now_s - self._last_look_s, _LONGEST_COUNTED_GAP_S), now_s
+        self._unanswered_for_s = self._unanswered_for_s + gap_s if self._pending and not answered else 0.0
+        if self._unanswered_for_s > self._timeout_s:
+            self._unanswered_for_s = 0.0
+            servers = ", ".join(link.endpoint.address for link in self._links)
+            raise TransportError(
+                f"no answer from {servers} in {self._timeout_s:g} s; is `vedette serve` running, with matching keys?"
+            )
+
+    def _wait(self, wait_s: float, wakeup: Wakeup | None) -> dict[Any, int]:
+        watched: list[tuple[Any, int]] = [(wakeup.fileno(), READABLE)] if wakeup else []
+        for link in self._links:
+            events = READABLE | _WRITABLE if self._unsent and not link.is_cut else READABLE
+            watched += [(link.socket, events), (link.monitor, READABLE)]
+        wait_ms = int(1000 * max(0.0, min(wait_s, RECONNECT_PAUSE_S)))
+        ready = dict(
+            self._poll_for_lone_answer(watched, wait_ms) if len(self._pending) == 1 else zmq.zmq_poll(watched, wait_ms)
+        )
+        if not (ready or wait_ms) and wait_s > 0:  # ZeroMQ waits whole milliseconds only
+            time.sleep(min(wait_s, _SHORT_SLEEP_S))
+        if wakeup and wakeup.fileno() in ready:
+            wakeup.clear()
+        return ready
+
+    def _poll_for_lone_answer(self, watched: list[tuple[Any, int]], wait_ms: int) -> list[tuple[Any, int]]:
+        """Falling asleep and waking is a third of a nearby server's round trip, so stay awake if the last was short."""
+        began_s = time.monotonic()
+        awake_until_s = began_s + _STAY_AWAKE_S if wait_ms and self._last_lone_wait_s < _STAY_AWAKE_S else 0
+        while not (ready := zmq.zmq_poll(watched, 0)) and time.monotonic() < awake_until_s:
+            _yield_core()
+        ready = ready or zmq.zmq_poll(watched, wait_ms)
+        self._last_lone_wait_s = time.monotonic() - began_s
+        return ready
+
+
+def _size_bytes(packed: _Packed) -> int:
+    return 0 if isinstance(packed[1], Decision) else len(packed[1][1])

@@ -1,0 +1,76 @@
+"""`--show-frames`: the latest frames. They become pictures only when the live page asks."""
+
+import logging
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from vedette.bundle import Bundle
+from vedette.images import Pixels
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.monitor import pictures
+from vedette.runtime.server.batcher import Job
+from vedette.runtime.server.loop import Loop
+from vedette.runtime.transport import wire
+
+log = logging.getLogger(__name__)
+
+SHOWN_FRAMES = 8  # of each status
+_NAME_CHARACTERS = 80
+_ENGINE_PATIENCE_S = 1.0
+_CORE_SHARE = 0.01  # the most that drawing may take, so large frames and slow devices are redrawn less often
+
+
+class Gallery:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._latest: tuple[Bundle, dict[str, deque[Job]]] | None = None  # one value, as a reload changes both
+        self._drawn: dict[str, list[dict[str, Any]]] = {"accepted": [], "rejected": []}
+        self._redraw_s = 0.0
+
+    def observe(self, bundle: Bundle, jobs: list[Job]) -> None:
+        if not self._latest or self._latest[0] is not bundle:
+            self._latest = bundle, {status: deque(maxlen=SHOWN_FRAMES) for status in ("accepted", "rejected")}
+        by_status = self._latest[1]
+        for job in jobs:
+            if job.decision and job.decision.status in by_status:
+                by_status[job.decision.status].append(job)
+
+    def cards(self) -> dict[str, list[dict[str, Any]]]:
+        """By status, newest first."""
+        if self._latest and time.monotonic() >= self._redraw_s:
+            (bundle, by_status), began_cpu_s = self._latest, time.thread_time()
+            self._drawn = {status: self._cards(bundle, list(jobs)[::-1], status) for status, jobs in by_status.items()}
+            self._redraw_s = time.monotonic() + (time.thread_time() - began_cpu_s) / _CORE_SHARE
+        return self._drawn
+
+    def _cards(self, bundle: Bundle, jobs: list[Job], status: str) -> list[dict[str, Any]]:
+        frames = np.frombuffer(bytearray().join(job.pixels or b"" for job in jobs), np.uint8)
+        frames = frames.reshape(-1, *bundle.manifest.frame.shape)
+        rebuilt = dict(enumerate(self._reconstruct(bundle, frames) if status == "rejected" else ()))
+        return [
+            {
+                "stream": wire.stream_name(job.header.stream)[:_NAME_CHARACTERS],
+                "verdict": job.decision.label or job.decision.reason,
+                "score": job.decision.scores[job.decision.reason or "confidence"],
+                "pictures": pictures.view_urls(frames[row], rebuilt.get(row)),
+            }
+            for row, job in enumerate(jobs)
+            if job.decision
+        ]
+
+    def _reconstruct(self, bundle: Bundle, frames: Pixels) -> list[pictures.Reconstruction]:
+        """With the serving engine only: loading ONNX Runtime beside it would abort the server on some Jetsons."""
+        if not (len(frames) and pictures.has_picture_engine(bundle)):
+            return []
+
+        def unless_reloaded(cascade: Cascade) -> list[pictures.Reconstruction]:
+            return pictures.reconstruct(cascade, frames) if cascade.bundle is bundle else []
+
+        try:
+            return self._loop.between_batches(unless_reloaded).result(_ENGINE_PATIENCE_S)
+        except Exception as error:  # with a stuck or failing engine, the rest of the page is needed all the more
+            log.warning("the live page got no reconstructions: %r", error)
+            return []

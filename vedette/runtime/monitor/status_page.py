@@ -1,0 +1,154 @@
+"""`--http`: the live page, /healthz, /readyz and Prometheus's /metrics."""
+
+import itertools
+import socket
+import socketserver
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+from vedette.errors import InputError, TransportError
+from vedette.runtime.monitor import live_page
+from vedette.runtime.monitor.tally import Histogram
+from vedette.runtime.transport import endpoints
+
+if TYPE_CHECKING:
+    from vedette.runtime.server.server import Server
+
+
+@contextmanager
+def serving(address: str, insecure: bool, show_frames: bool, server: "Server") -> Iterator[None]:
+    host, port = endpoints.split_host_and_port(address)
+    if not (insecure or endpoints.is_loopback(host)):
+        raise InputError(f"--http {address} would be open to other machines, and keys do not cover it; pass --insecure")
+    page = live_page.LivePage(server, show_frames)
+    try:
+        listener = _Listener({"localhost": "127.0.0.1", "*": ""}.get(host, host), port, server, page, insecure)
+    except OSError as error:
+        raise TransportError(f"cannot open --http {address}: {error}") from error
+    with listener:
+        threading.Thread(target=listener.serve_forever, name="http", daemon=True).start()
+        try:
+            yield
+        finally:
+            listener.shutdown()
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    """Not http.server's own, which looks its host's name up in DNS."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, host: str, port: int, vedette: "Server", page: live_page.LivePage, insecure: bool) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.vedette = vedette
+        self.page = page
+        self.insecure = insecure
+        self.registry = CollectorRegistry()
+        self.registry.register(_Metrics(vedette))
+        ProcessCollector(registry=self.registry)
+        super().__init__((host, port), _Handler)
+
+    def service_actions(self) -> None:
+        """Called at least twice a second, whether or not anyone is asking."""
+        self.page.live.sample_if_due()
+
+    def handle_error(self, *request: Any) -> None:
+        """A scraper that hangs up is not worth a traceback."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Listener
+    timeout = 5
+
+    def do_GET(self) -> None:
+        path, vedette = self.path.partition("?")[0], self.server.vedette
+        if path == "/metrics":
+            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+            self._reply(HTTPStatus.OK, encode(self.server.registry), content_type)
+        elif path in ("/healthz", "/readyz"):
+            passing = vedette.is_healthy if path == "/healthz" else vedette.is_ready
+            status = HTTPStatus.OK if passing else HTTPStatus.SERVICE_UNAVAILABLE
+            self._reply(status, f"{status.phrase}\n".encode())
+        elif path not in ("/", "/live.json"):
+            self._reply(HTTPStatus.NOT_FOUND, b"expected /, /healthz, /readyz or /metrics\n")
+        elif not (self.server.insecure or self._is_addressed_locally()):
+            self._reply(HTTPStatus.FORBIDDEN, b"open the page as localhost, or pass --insecure to allow other names\n")
+        elif path == "/":
+            self._reply(HTTPStatus.OK, live_page.HTML, "text/html; charset=utf-8")
+        else:
+            self._reply(HTTPStatus.OK, self.server.page.json(), "application/json")
+
+    def _is_addressed_locally(self) -> bool:
+        """Any web site can point its own name at 127.0.0.1, and would then be allowed to read the frames."""
+        return endpoints.is_loopback(urlsplit(f"//{self.headers.get('Host', '')}").hostname or "")
+
+    def _reply(self, status: HTTPStatus, body: bytes, content_type: str = "text/plain") -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", live_page.CONTENT_SECURITY_POLICY)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *message: Any) -> None:
+        """Probes come every few seconds, for ever."""
+
+
+class _Metrics(Collector):
+    def __init__(self, server: "Server") -> None:
+        self._server = server
+
+    def collect(self) -> Iterator[Metric]:
+        tally, loop = self._server.tally, self._server.loop
+        decisions = dict(tally.decisions)
+        received = loop.intake.received
+        yield _counter("received", "Frames read", [], {(): received})
+        yield _counter("decisions", "Frames decided", ["status", "reason"], decisions)
+        yield _gauge("in_flight", "Frames read and not yet decided", [], {(): received - sum(decisions.values())})
+        lost = {str(outlet.endpoint): outlet.undeliverable for outlet in loop.outlets}
+        yield _counter("undeliverable", "Decisions whose reader had gone or was too far behind", ["socket"], lost)
+        yield _counter("tier_seconds", "Time spent in each tier", ["tier"], tally.seconds_by_tier)
+        yield _counter("reloads", "Reloads", ["result"], tally.reloads)
+        yield _histogram("queued_seconds", "Time from reading a frame to scoring it", tally.queued_s)
+        yield _histogram("batch_frames", "Frames scored together", tally.batch_frames)
+        yield _histogram("members", "Members run for a frame that reached the ensemble", tally.members)
+        if saver := self._server.saver:
+            yield _counter("rejected_files", "Rejected frames offered to --save-rejected", ["result"], saver.counts)
+        if (cascade := tally.cascade) and (drift := tally.drift):
+            labels = cascade.bundle.id, cascade.backend_name, cascade.precision
+            yield _gauge("bundle_info", "What is serving", ["bundle", "backend", "precision"], {labels: 1})
+            yield _gauge("drift_shift", "Share of frames that have shifted since calibration", ["signal"], drift.shifts)
+            yield _gauge("drift", "1 while the traffic is unlike the calibration frames", [], {(): drift.firing})
+
+
+def _counter(name: str, meaning: str, labels: list[str], values: dict[Any, Any]) -> Metric:
+    return _filled(CounterMetricFamily(f"vedette_{name}", meaning, labels=labels), values)
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: dict[Any, Any]) -> Metric:
+    return _filled(GaugeMetricFamily(f"vedette_{name}", meaning, labels=labels), values)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: dict[Any, Any]) -> Metric:
+    for labels, value in values.items():
+        family.add_metric([labels] if isinstance(labels, str) else labels, float(value))
+    return family
+
+
+def _histogram(name: str, meaning: str, histogram: Histogram) -> Metric:
+    bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+    buckets = list(zip(bounds, itertools.accumulate(histogram.counts), strict=True))
+    return HistogramMetricFamily(f"vedette_{name}", meaning, buckets=buckets, sum_value=histogram.total)

@@ -1,0 +1,147 @@
+"""The queue between the sockets and the cascade: in order within a stream, and fair between streams.
+
+It never waits to fill a batch. A batch is whatever came while the last one was being scored.
+"""
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+
+from vedette.runtime.decision import Decision
+from vedette.runtime.transport.wire import Header
+
+BUDGET_BYTES = 64 * 1024 * 1024
+"""For the waiting frames of each input."""
+
+LEAST_COST_BYTES = BUDGET_BYTES // 4096
+"""What even the smallest frame is charged, which bounds their number too."""
+
+_AFTER_SHEDDING_BYTES = BUDGET_BYTES * 7 // 8  # choosing what to shed is slow, so each time makes some room
+_MOST_SHED_FRAMES = 8192  # between two batches
+
+
+class Account:
+    """One input's use of the queue."""
+
+    def __init__(self, deadline_s: float | None) -> None:
+        self.deadline_s = deadline_s  # without one, nothing is dropped and a full queue pushes back
+        self.held_bytes = 0
+
+
+class Job(msgspec.Struct, gc=False):
+    """One frame, from its arrival to its answer."""
+
+    seq: int
+    account: Account
+    route: Any  # where a reply goes, if anywhere
+    header: Header
+    cost_bytes: int  # what its account is charged
+    arrived_s: float
+    expires_s: float
+    payload: Any = None  # until a decoder takes it
+    payload_bytes: int = 0  # its part of the cost
+    pixels: bytes | None = None  # in the bundle's format
+    decision: Decision | None = None  # set early if the frame is bad or dropped
+
+    def refund(self, size_bytes: int) -> None:
+        self.cost_bytes -= size_bytes
+        self.account.held_bytes -= size_bytes
+        self.payload_bytes = 0
+
+    def drop(self, reason: str) -> None:
+        self.payload = self.pixels = None
+        if self.decision is None:
+            self.decision = Decision(status="dropped", reason=reason)
+
+
+LaneKey = tuple[Hashable, Hashable]  # the sender, and its name for the stream
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._lanes: dict[LaneKey, deque[Job]] = {}  # only streams with frames waiting, next to be served first
+        self._shed_frames = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
+
+    def has_room(self, account: Account) -> bool:
+        if account.deadline_s is None:
+            return account.held_bytes < BUDGET_BYTES
+        return self._shed_frames < _MOST_SHED_FRAMES
+
+    def add(self, key: LaneKey, job: Job) -> None:
+        account = job.account
+        if account.deadline_s is not None and account.held_bytes >= BUDGET_BYTES:
+            self._shed(account)
+        account.held_bytes += job.cost_bytes
+        lane = self._lanes.get(key)
+        if lane is None:
+            lane = self._lanes[key] = deque()
+        lane.append(job)
+
+    def latest_lane(self, sender: Hashable) -> LaneKey:
+        """For a frame whose stream cannot be read, so that its error does not overtake the frames before it."""
+        keys = [key for key in self._lanes if key[0] == sender]
+        return max(keys, key=lambda key: self._lanes[key][-1].seq, default=(sender, None))
+
+    def take(self, limit: int, answer_s: float) -> list[Job]:
+        """Up to `limit` frames to score, in equal shares by stream, and among them those that are decided already.
+
+        `answer_s` is when the batch is expected to end. Frames that expire before then are dropped.
+        """
+        taken: list[Job] = []
+        self._shed_frames = 0
+        lanes, room = self._lanes, limit
+        while lanes:
+            room_before, share = room, max(1, room // len(lanes))
+            for key in list(lanes):
+                lane = lanes.pop(key)
+                room -= _take_from_lane(lane, min(share, room), answer_s, taken)
+                if lane:
+                    lanes[key] = lane
+                if not room:
+                    return taken
+            if room == room_before:
+                break
+        return taken
+
+    def _shed(self, account: Account) -> None:
+        """Drop the oldest frames of the streams that hold the most. They keep their places in the order of answers."""
+        lanes = (lane for lane in self._lanes.values() if lane[0].account is account)
+        candidates = [candidate for lane in lanes for candidate in _with_bytes_behind(lane)]
+        for _, job in sorted(candidates, key=itemgetter(0), reverse=True):
+            if account.held_bytes <= _AFTER_SHEDDING_BYTES:
+                break
+            job.drop("overload")
+            job.refund(job.cost_bytes)
+            self._shed_frames += 1
+
+
+def _with_bytes_behind(lane: deque[Job]) -> Iterator[tuple[int, Job]]:
+    """The frames that a stream can spare, each with the bytes that the stream holds from there on."""
+    for job in lane:
+        if job.payload_bytes and job.payload is None:
+            job.refund(job.payload_bytes)
+    # Undecoded ones first: were the oldest dropped while being decoded, none would ever be finished.
+    spare = [job for job in lane if job.payload_bytes] or [job for job in lane if job.cost_bytes]
+    return zip(accumulate(job.cost_bytes for job in reversed(spare)), reversed(spare), strict=True)
+
+
+def _take_from_lane(lane: deque[Job], share: int, answer_s: float, taken: list[Job]) -> int:
+    to_score = 0
+    while lane and to_score < share:
+        job = lane[0]
+        if job.expires_s < answer_s:
+            job.drop("deadline")
+        elif job.decision is None:
+            if job.pixels is None:  # still being decoded
+                break
+            to_score += 1
+        job.account.held_bytes -= job.cost_bytes
+        taken.append(lane.popleft())
+    return to_score

@@ -1,0 +1,122 @@
+"""The server's input sockets, and the way from a message to a place in the queue."""
+
+import math
+import time
+from collections.abc import Hashable
+from typing import Any
+
+import zmq
+
+from vedette.images import FrameFormat
+from vedette.runtime.decision import Decision
+from vedette.runtime.server import decoders
+from vedette.runtime.server.batcher import LEAST_COST_BYTES, Account, Batcher, Job, LaneKey
+from vedette.runtime.server.outputs import REPLY_OPTIONS, Replies
+from vedette.runtime.transport import wire
+from vedette.runtime.transport.endpoints import NOW, Endpoint, Options, receive_part
+from vedette.runtime.transport.redial import Redialler
+
+KINDS = ("router", "pull", "sub")
+SUB_DEADLINE_S = 0.5
+"""A publisher cannot be pushed back, so its frames always have a deadline."""
+
+ZMQ_QUEUE_MESSAGES = 8
+"""For each connection. ZeroMQ counts messages, not bytes, so the waiting is done in the batcher instead."""
+
+_DRAINED_QUEUE_MESSAGES = 64  # an input with a deadline is always being read, and a longer queue wakes fewer threads
+_MOST_PARTS_KEPT = 8
+_MOST_FRAMES_PER_TURN = 256
+_INLINE_DECODE_BYTES = 64 * 1024  # a raw frame up to this size is resized sooner than it is handed to a thread
+_PARSED_BYTES_PER_HEADER_BYTE = 32  # the most that JSON swells as Python objects
+
+
+class Input:
+    def __init__(self, context: zmq.Context, endpoint: Endpoint, security: Options, deadline_s: float | None) -> None:
+        options = {**security, zmq.RCVHWM: ZMQ_QUEUE_MESSAGES, zmq.MAXMSGSIZE: wire.MAX_PAYLOAD_BYTES}
+        if endpoint.kind == "router":
+            options |= REPLY_OPTIONS
+        elif endpoint.kind == "sub":
+            options[zmq.SUBSCRIBE] = b""
+            deadline_s = deadline_s or SUB_DEADLINE_S
+        if deadline_s:
+            options[zmq.RCVHWM] = _DRAINED_QUEUE_MESSAGES
+        self.endpoint = endpoint
+        self.socket = endpoint.create(context, options)
+        self.redialler = Redialler(endpoint, self.socket)
+        endpoint.attach(self.socket)
+        self.account = Account(deadline_s)
+        self.replies = Replies(endpoint, self.socket) if endpoint.kind == "router" else None
+
+    def read(self) -> tuple[list[bytes], list[Any], int]:
+        """The next message's return address, its parts and their number. Raises zmq.Again if there is none."""
+        socket = self.socket
+        envelope = [receive_part(socket, NOW)] if self.replies else []
+        parts, count, more = [], 0, True
+        while more:
+            part = receive_part(socket, NOW, False)
+            more = part.more
+            count += 1
+            if count <= _MOST_PARTS_KEPT:
+                parts.append(part)
+        if envelope and (count != 2 or not len(parts[0])):
+            # REQ puts an empty part first, and before that a four-byte number if it correlates its requests.
+            sizes = [len(part) for part in parts[:2]]
+            extra = 0 if count == 1 else 1 if sizes[0] == 0 else 2 if sizes == [4, 0] else 0
+            return envelope + [part.bytes for part in parts[:extra]], parts[extra:], count - extra
+        return envelope, parts, count
+
+
+class Intake:
+    """Gives every message a Job, whatever is wrong with it."""
+
+    def __init__(self, batcher: Batcher, pool: decoders.DecoderPool) -> None:
+        self._batcher = batcher
+        self._pool = pool
+        self.received = 0
+
+    def expect(self, frame_format: FrameFormat) -> None:
+        self._format = frame_format
+        self._frame_bytes = math.prod(frame_format.shape)
+        self._ready_shapes = wire.ready_shapes(frame_format)
+
+    def read_from(self, source: Input) -> None:
+        for _ in range(_MOST_FRAMES_PER_TURN):
+            if not self._batcher.has_room(source.account):
+                return
+            try:
+                envelope, parts, count = source.read()
+            except zmq.Again:
+                return
+            self._admit(source, envelope, parts, count)
+
+    def _admit(self, source: Input, envelope: list[bytes], parts: list[Any], count: int) -> None:
+        now_s, account = time.monotonic(), source.account
+        sender: Hashable = (source, envelope[0]) if envelope else source
+        header, problem = wire.parse(parts, count)
+        header_cost_bytes = min(len(parts[0]), wire.MAX_HEADER_BYTES) * _PARSED_BYTES_PER_HEADER_BYTE if parts else 0
+        payload_bytes = 0 if problem else len(parts[1])
+        job = Job(
+            self.received,
+            account,
+            (source.replies, envelope) if envelope else None,
+            header,
+            max(LEAST_COST_BYTES, header_cost_bytes + self._frame_bytes),
+            now_s,
+            now_s + (account.deadline_s or math.inf),
+        )
+        self.received += 1
+
+        stream = header.stream
+        key: LaneKey = (sender, stream if stream is None or isinstance(stream, str) else repr(stream))
+        if problem:
+            job.decision = Decision(status="error", reason=problem)
+            key = self._batcher.latest_lane(sender) if stream is None else key
+        elif payload_bytes == self._frame_bytes and wire.is_ready(header, self._ready_shapes):
+            job.pixels = parts[1].bytes
+        elif header.dtype is not None and payload_bytes <= _INLINE_DECODE_BYTES:
+            decoders.decode(job, parts[1].buffer, self._format)
+        else:
+            job.payload, job.payload_bytes = parts[1].buffer, payload_bytes
+            job.cost_bytes += payload_bytes
+            self._pool.submit(key, job, self._format)
+        self._batcher.add(key, job)

@@ -1,0 +1,196 @@
+"""The hot path: receive, batch, score, answer.
+
+One thread does it all while the load is light, since handing a frame between threads costs more than receiving it.
+During a long batch, a second thread takes over the sockets: it sends the last batch's answers and receives the next.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import zmq
+
+from vedette.runtime import decision as decisions
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.monitor.tally import Tally
+from vedette.runtime.server.batcher import Batcher, Job
+from vedette.runtime.server.decoders import DecoderPool
+from vedette.runtime.server.inputs import ZMQ_QUEUE_MESSAGES, Input, Intake
+from vedette.runtime.server.outputs import BACKLOG_BYTES, Outlet
+from vedette.runtime.server.scorer import Scorer
+from vedette.runtime.transport import wire
+from vedette.runtime.transport.endpoints import READABLE
+from vedette.runtime.transport.redial import Redialler
+from vedette.runtime.wakeup import Wakeup
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_MOST_ERRANDS = 4  # they pile up only behind a hung engine
+_IDLE_WAIT_MS = 500
+_RETRY_WAIT_MS = 20
+_REDIAL_INTERVAL_S = 1.0
+_LONG_BATCH_S = 0.002
+_QUIET_S = 0.1
+FAREWELL_S = 2.0
+"""At shutdown, the most time spent reading what is on its way, and again waiting for slow readers."""
+
+
+class Loop:
+    """It outlives reloads. Each cascade's thread calls `serve` in turn, and only one at a time."""
+
+    def __init__(self, inputs: Sequence[Input], outputs: Sequence[tuple[Outlet, Redialler]], tally: Tally) -> None:
+        self._inputs = inputs
+        self._outputs = [outlet for outlet, _ in outputs]
+        self._rediallers = [source.redialler for source in inputs] + [redialler for _, redialler in outputs]
+        self.outlets = [source.replies for source in inputs if source.replies] + self._outputs
+        self._tally = tally
+        self._wakeup = Wakeup()
+        self._batcher = Batcher()
+        self._decoders = DecoderPool(self._wakeup)
+        self.intake = Intake(self._batcher, self._decoders)
+        self._stand_in = ThreadPoolExecutor(1, "sockets")
+        self._unanswered: list[Job] = []
+        self._errands: deque[tuple[Callable[[Cascade], Any], Future[Any]]] = deque(maxlen=_MOST_ERRANDS)
+        self._scoring = False
+        self._reading = True
+        self._redial_due_s = 0.0
+        self.last_turn_s = time.monotonic()
+
+    def interrupt(self) -> None:
+        """Make `serve` look at its condition now. Any thread may call this."""
+        self._wakeup.ring()
+
+    def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
+        """For other threads, which may not use the cascade themselves. Wait for the result with a timeout."""
+        future: Future[Result] = Future()
+        self._errands.append((errand, future))
+        self.interrupt()
+        return future
+
+    def serve(self, scorer: Scorer, until: Callable[[], object]) -> None:
+        self._scorer = scorer
+        self._bundle_id = scorer.cascade.bundle.id
+        self._reading = True
+        self.intake.expect(scorer.frame_format)
+        self._turn_until(lambda: until() or scorer.fatal_fault, _IDLE_WAIT_MS)
+
+    def empty_queue(self) -> None:
+        """Stop reading, and answer every frame that has been read."""
+        self._reading = False
+        self._turn_until(lambda: not self._batcher, _RETRY_WAIT_MS)
+
+    def finish(self) -> None:
+        """Answer what has been sent so far, including what still lies in the system's buffers."""
+        give_up_s, received = time.monotonic() + FAREWELL_S, -1
+        while (self._batcher or received != self.intake.received) and time.monotonic() < give_up_s:
+            received, pause_ends_s = self.intake.received, time.monotonic() + _QUIET_S
+            self._turn_until(lambda: time.monotonic() > pause_ends_s, _RETRY_WAIT_MS)  # noqa: B023
+        self.empty_queue()
+        give_up_s = time.monotonic() + FAREWELL_S
+        self._turn_until(lambda: not self._holds_decisions() or time.monotonic() > give_up_s, _RETRY_WAIT_MS)
+        for outlet in self.outlets:
+            outlet.abandon()
+
+    def close(self) -> None:
+        self._stand_in.shutdown()
+        self._decoders.close()
+        self._wakeup.close()
+
+    def _turn_until(self, done: Callable[[], object], idle_wait_ms: int) -> None:
+        wait_ms = 0
+        while not done():
+            self._receive(wait_ms)
+            wait_ms = 0 if self._score_next_batch() and self._batcher else idle_wait_ms
+            if wait_ms:
+                self._answer()
+            while self._errands:
+                self._run_errand(*self._errands.popleft())
+        self._answer()
+
+    def _run_errand(self, errand: Callable[[Cascade], Result], future: Future[Result]) -> None:
+        try:
+            future.set_result(errand(self._scorer.cascade))
+        except Exception as error:  # the asker's trouble, not the stream's
+            future.set_exception(error)
+
+    def _score_next_batch(self) -> bool:
+        self.last_turn_s = now_s = time.monotonic()
+        if now_s > self._redial_due_s:
+            self._redial_due_s = now_s + _REDIAL_INTERVAL_S
+            for redialler in self._rediallers:
+                redialler.check()
+
+        scorer = self._scorer
+        jobs = self._batcher.take(scorer.batch_limit, answer_s=now_s + scorer.lead_s)
+        batch = [job for job in jobs if job.decision is None]
+        if len(batch) >= ZMQ_QUEUE_MESSAGES // 2 or len(batch) * scorer.seconds_per_frame > _LONG_BATCH_S:
+            self._score_while_receiving(batch)
+        else:
+            self._answer()
+            if batch:
+                scorer.decide(batch)
+        self._unanswered = jobs
+        self._batch = batch, now_s
+        return bool(jobs)
+
+    def _score_while_receiving(self, batch: list[Job]) -> None:
+        self._scoring = True
+        stand_in = self._stand_in.submit(self._attend_sockets)
+        try:
+            self._scorer.decide(batch)
+        finally:
+            self._scoring = False
+            self._wakeup.ring()
+            stand_in.result()
+
+    def _attend_sockets(self) -> None:
+        self._answer()
+        while self._scoring:
+            self._receive(_IDLE_WAIT_MS)
+
+    def _receive(self, wait_ms: int) -> None:
+        if self._holds_decisions():
+            for outlet in self.outlets:
+                outlet.retry()
+            wait_ms = min(wait_ms, _RETRY_WAIT_MS)
+        sources = {source.socket: source for source in self._inputs if self._may_read(source)}
+        watched: list[tuple[Any, int]] = [(socket, READABLE) for socket in (*sources, self._wakeup.fileno())]
+        for ready, _ in zmq.zmq_poll(watched, wait_ms):
+            if ready in sources:
+                self.intake.read_from(sources[ready])
+            else:
+                self._wakeup.clear()
+
+    def _may_read(self, source: Input) -> bool:
+        if not (self._reading and self._batcher.has_room(source.account)):
+            return False
+        # PULL to PUSH is lossless from end to end: its senders get no reply, so they wait for the reader.
+        lossless = source.replies is None and source.account.deadline_s is None
+        return not lossless or all(output.held_bytes < BACKLOG_BYTES // 2 for output in self._outputs)
+
+    def _holds_decisions(self) -> bool:
+        return any(outlet.held_bytes for outlet in self.outlets)
+
+    def _answer(self) -> None:
+        jobs, self._unanswered = self._unanswered, []
+        if not jobs:
+            return
+        now_s, bundle_id, outputs = time.monotonic(), self._bundle_id, self._outputs
+        for job in jobs:
+            decision, header = job.decision, job.header
+            assert decision is not None
+            decision.stream, decision.id, decision.meta = header.stream, header.id, header.meta
+            decision.seq, decision.bundle = job.seq, bundle_id
+            decision.latency_ms = int((now_s - job.arrived_s) * 1e6) / 1000
+            encoded = decisions.encode(decision)
+            if job.route:
+                replies, envelope = job.route
+                replies.send(envelope, encoded)
+            for output in outputs:
+                output.send((wire.topic(decision.status, header.stream),), encoded)
+        self._tally.record(jobs, *self._batch)

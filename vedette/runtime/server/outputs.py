@@ -1,0 +1,135 @@
+"""Where decisions go. Nothing here ever blocks, so a reader that stops cannot stall the others."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+
+import zmq
+
+from vedette.runtime.transport.endpoints import NOW, NOW_AND_MORE, Endpoint, Options, send_part
+from vedette.runtime.transport.redial import Redialler
+
+log = logging.getLogger(__name__)
+
+KINDS = ("pub", "push")
+BACKLOG_BYTES = 64 * 1024 * 1024
+"""For each ROUTER or PUSH socket: decisions kept for readers that are behind."""
+
+_ZMQ_QUEUE_MESSAGES = 512
+_SUBSCRIBER_QUEUE_MESSAGES = 4096
+_MOST_BYTES_FROM_A_READER = 4096  # it only ever sends its handshake and its subscriptions
+_BOOKKEEPING_BYTES = 256
+
+# With handover, a client that reconnects under a fixed identity replaces its dead connection.
+REPLY_OPTIONS: Options = {zmq.ROUTER_MANDATORY: 1, zmq.ROUTER_HANDOVER: 1, zmq.SNDHWM: _ZMQ_QUEUE_MESSAGES}
+
+Prefix = Sequence[bytes]
+"""The parts before a decision: a return address or a topic."""
+
+
+class Outlet:
+    def __init__(self, endpoint: Endpoint, socket: zmq.Socket) -> None:
+        self.endpoint = endpoint
+        self.socket = socket
+        self.undeliverable = 0
+        self.held_bytes = 0
+
+    def send(self, prefix: Prefix, decision: bytes) -> None:
+        raise NotImplementedError
+
+    def retry(self) -> None:
+        """Send what was held back."""
+
+    def abandon(self) -> None:
+        """Give up on what was held back."""
+
+    def _send_now(self, prefix: Prefix, decision: bytes) -> bool:
+        """False if the reader's queue is full. ZeroMQ takes a message whole once it has taken its first part."""
+        socket = self.socket
+        try:
+            for part in prefix:
+                send_part(socket, part, NOW_AND_MORE)
+            send_part(socket, decision, NOW)
+        except zmq.Again:
+            return False
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            self.undeliverable += 1  # the client has gone
+        return True
+
+    def _lose(self, count: int) -> None:
+        self.undeliverable += count
+        log.warning("a reader of %s is not keeping up, and is losing decisions", self.endpoint)
+
+
+class Publisher(Outlet):
+    def send(self, prefix: Prefix, decision: bytes) -> None:
+        if not self._send_now(prefix, decision):
+            # Refusing is ZeroMQ's only way to report a full subscriber. Send again, to all the others.
+            self._lose(1)
+            self.socket.set(zmq.XPUB_NODROP, 0)
+            self._send_now(prefix, decision)
+            self.socket.set(zmq.XPUB_NODROP, 1)
+
+
+class _Holding(Outlet):
+    """Keeps what a reader cannot take yet, in order. When full, the reader that is furthest behind loses its oldest."""
+
+    def __init__(self, endpoint: Endpoint, socket: zmq.Socket) -> None:
+        super().__init__(endpoint, socket)
+        self._backlogs: dict[bytes, deque[tuple[Prefix, bytes]]] = {}
+
+    def _send_or_hold(self, reader: bytes, prefix: Prefix, decision: bytes) -> None:
+        if reader not in self._backlogs and self._send_now(prefix, decision):
+            return
+        self._backlogs.setdefault(reader, deque()).append((prefix, decision))
+        self.held_bytes += len(decision) + _BOOKKEEPING_BYTES
+        while self.held_bytes > BACKLOG_BYTES:
+            self._release_oldest(max(self._backlogs, key=self._rough_bytes))
+            self._lose(1)
+
+    def retry(self) -> None:
+        for reader, backlog in list(self._backlogs.items()):
+            while backlog and self._send_now(*backlog[0]):
+                self._release_oldest(reader)
+
+    def abandon(self) -> None:
+        if self._backlogs:
+            self._lose(sum(map(len, self._backlogs.values())))
+        self._backlogs.clear()
+        self.held_bytes = 0
+
+    def _rough_bytes(self, reader: bytes) -> int:
+        backlog = self._backlogs[reader]
+        return len(backlog) * len(backlog[0][1])
+
+    def _release_oldest(self, reader: bytes) -> None:
+        backlog = self._backlogs[reader]
+        self.held_bytes -= len(backlog.popleft()[1]) + _BOOKKEEPING_BYTES
+        if not backlog:
+            del self._backlogs[reader]
+
+
+class Replies(_Holding):
+    """The sending half of a ROUTER input."""
+
+    def send(self, prefix: Prefix, decision: bytes) -> None:
+        self._send_or_hold(prefix[0], prefix, decision)
+
+
+class Pusher(_Holding):
+    def send(self, prefix: Prefix, decision: bytes) -> None:
+        self._send_or_hold(b"", prefix, decision)
+
+
+def open_output(context: zmq.Context, endpoint: Endpoint, security: Options) -> tuple[Outlet, Redialler]:
+    options: dict[zmq.SocketOption, int | bytes] = {**security, zmq.MAXMSGSIZE: _MOST_BYTES_FROM_A_READER}
+    if endpoint.kind == "pub":
+        options |= {zmq.XPUB_NODROP: 1, zmq.SNDHWM: _SUBSCRIBER_QUEUE_MESSAGES}
+    else:
+        options |= {zmq.IMMEDIATE: 1, zmq.SNDHWM: _ZMQ_QUEUE_MESSAGES}  # with no reader, hold it where it is counted
+    socket = endpoint.create(context, options)
+    redialler = Redialler(endpoint, socket)
+    endpoint.attach(socket)
+    return (Publisher if endpoint.kind == "pub" else Pusher)(endpoint, socket), redialler

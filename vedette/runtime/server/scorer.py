@@ -1,0 +1,82 @@
+"""A cascade as the server uses it: a fault gives `error` decisions, and a self-test tells whether it will pass."""
+
+import logging
+import math
+import time
+
+import numpy as np
+
+from vedette.errors import EngineError
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.decision import Decision
+from vedette.runtime.server.batcher import Job
+
+log = logging.getLogger(__name__)
+
+_SELF_TEST_FRAMES = 32
+_DEADLINE_SHARE = 0.35  # the most that one batch should take. Less would cost throughput, as small batches are dear
+
+
+class Scorer:
+    def __init__(self, cascade: Cascade, deadline_s: float | None) -> None:
+        self.cascade = cascade
+        self.frame_format = cascade.bundle.manifest.frame
+        self.fatal_fault: EngineError | None = None
+        self.seconds_per_frame = self._last_batch_s = 0.0
+        self._deadline_s = deadline_s
+        self._capacity = 2 * cascade.backend.max_batch  # a GPU copies one batch while it scores the other
+        self._frames = np.empty((self._capacity, *self.frame_format.shape), np.uint8)
+        self._frame_bytes = math.prod(self.frame_format.shape)
+        self._buffer = self._frames.data.cast("B")
+        self._self_test_frames = cascade.bundle.arrays(cascade.bundle.calibration.reference)["frames"][
+            :_SELF_TEST_FRAMES
+        ].copy()
+        if fault := self._self_test():  # which also warms the engines up
+            raise fault
+
+    @property
+    def batch_limit(self) -> int:
+        """With a deadline, few enough frames to score well within it."""
+        if self._deadline_s is None or not self.seconds_per_frame:
+            return self._capacity
+        in_time = int(self._deadline_s * _DEADLINE_SHARE / self.seconds_per_frame)
+        return min(self._capacity, max(in_time, self._capacity // 16, 1))
+
+    @property
+    def lead_s(self) -> float:
+        """How long before its deadline a frame has to be started."""
+        return min(self._last_batch_s, (self._deadline_s or 0) * 2 * _DEADLINE_SHARE)
+
+    def decide(self, jobs: list[Job]) -> None:
+        started_s, size, buffer = time.monotonic(), self._frame_bytes, self._buffer
+        for row, job in enumerate(jobs):
+            buffer[row * size : (row + 1) * size] = job.pixels  # type: ignore[assignment]
+        for job, decision in zip(jobs, self._decisions(len(jobs)), strict=True):
+            job.decision = decision
+        self._last_batch_s = time.monotonic() - started_s
+        self.seconds_per_frame += (self._last_batch_s / len(jobs) - self.seconds_per_frame) / 4
+
+    def _decisions(self, count: int) -> list[Decision]:
+        if self.fatal_fault:
+            return _errors(count, str(self.fatal_fault))
+        try:
+            decisions = self.cascade.decide(self._frames[:count])
+        except Exception as error:  # each library has its own
+            decisions = _errors(count, f"the engine failed: {error}")
+        for decision in decisions:
+            if decision.status == "error":
+                log.error("%s", decision.reason)
+                self.fatal_fault = self._self_test()
+                break
+        return decisions
+
+    def _self_test(self) -> EngineError | None:
+        try:
+            reasons = [each.reason for each in self.cascade.decide(self._self_test_frames) if each.status == "error"]
+        except Exception as error:
+            reasons = [str(error)]
+        return EngineError(f"the engine fails on the bundle's own reference frames: {reasons[0]}") if reasons else None
+
+
+def _errors(count: int, reason: str) -> list[Decision]:
+    return [Decision(status="error", reason=reason[:300]) for _ in range(count)]

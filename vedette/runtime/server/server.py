@@ -1,0 +1,228 @@
+"""The life of a server: start, reload, supervision and shutdown. The frames themselves flow through `loop.py`.
+
+Each cascade is loaded, used and closed on a thread of its own. A reload loads the next one on a new thread while the
+old one keeps serving, and then the loop changes hands between two batches.
+"""
+
+import gc
+import logging
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import zmq
+
+from vedette.errors import EngineError, InputError
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.monitor import saver
+from vedette.runtime.monitor.tally import Tally
+from vedette.runtime.server import inputs, outputs, systemd
+from vedette.runtime.server.loop import FAREWELL_S, Loop
+from vedette.runtime.server.scorer import Scorer
+from vedette.runtime.transport import endpoints, keys
+from vedette.runtime.transport.endpoints import Endpoint
+
+log = logging.getLogger(__name__)
+
+UNHEALTHY_AFTER_S = 10.0
+HUNG_AFTER_S = 60.0
+_TICK_S = 0.5
+_GIL_TURN_S = 0.0002  # the scoring thread needs the GIL between engines, and must not wait long behind the sockets
+
+
+@dataclass(frozen=True)
+class Settings:
+    inputs: Sequence[str] = (endpoints.DEFAULT_INPUT,)
+    outputs: Sequence[str] = (endpoints.DEFAULT_OUTPUT,)
+    http: str | None = None
+    deadline_ms: float | None = None
+    keys: Path | None = None
+    insecure: bool = False
+    show_frames: bool = False
+    save_rejected: Path | None = None
+    quota_mb: float | None = None
+
+
+class Server:
+    def __init__(self, load: Callable[[], Cascade], settings: Settings) -> None:
+        self._load = load
+        self._settings = settings
+        self._inputs = [Endpoint.parse(url, inputs.KINDS, binds_by_default=True) for url in settings.inputs]
+        self._outputs = [Endpoint.parse(url, outputs.KINDS, binds_by_default=True) for url in settings.outputs]
+        if not (settings.keys or settings.insecure):
+            for endpoint in self._inputs + self._outputs:
+                endpoint.refuse_if_exposed()
+        if settings.deadline_ms is not None and not 0 < settings.deadline_ms < float("inf"):
+            raise InputError(f"got a deadline of {settings.deadline_ms:g} ms; expected a number above 0")
+        if settings.show_frames and not settings.http:
+            raise InputError("--show-frames adds to the live page; add --http 127.0.0.1:9100")
+        if settings.quota_mb is not None and not settings.save_rejected:
+            raise InputError("--quota-mb limits the saved frames; add --save-rejected DIR")
+        self._deadline_s = settings.deadline_ms and settings.deadline_ms / 1000
+
+        self.tally = Tally()
+        self.saver: saver.Saver | None = None
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # for the main thread to make
+        self._threads: list[threading.Thread] = []
+        self._baton = threading.Lock()  # held by the thread that runs the loop
+        self._newest: Scorer | None = None
+        self._started = self._loading = self._reload_again = False
+        self._stopping = self._finished = self._stopped = False  # asked to; the loop has; the main thread may
+
+    def run(self) -> None:
+        """Serve until SIGTERM or SIGINT, and reload on SIGHUP. Call it from the main thread."""
+        sys.setswitchinterval(_GIL_TURN_S)
+        with ExitStack() as stack:
+            handlers = {signal.SIGTERM: self._stop, signal.SIGINT: self._stop, signal.SIGHUP: self._reload}
+            for number in handlers:
+                previous = signal.signal(number, lambda number, _: self._calls.put(handlers[signal.Signals(number)]))
+                stack.callback(signal.signal, number, previous)
+            self._open(stack)
+            self._begin_loading()
+            self._supervise(stack)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._started and not self._stopping and self.is_healthy
+
+    @property
+    def is_healthy(self) -> bool:
+        return self._stalled_s < UNHEALTHY_AFTER_S
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a thread is still inside a load or a hung engine, neither of which can be interrupted."""
+        return any(thread.is_alive() for thread in self._threads)
+
+    @property
+    def _stalled_s(self) -> float:
+        return time.monotonic() - self.loop.last_turn_s if self._started else 0.0
+
+    def _open(self, stack: ExitStack) -> None:
+        context = zmq.Context()
+        linger_ms = int(FAREWELL_S * 1000)
+        stack.callback(context.destroy, linger=0)
+        security = stack.enter_context(keys.guarding(context, self._settings.keys))
+        sources = [inputs.Input(context, endpoint, security, self._deadline_s) for endpoint in self._inputs]
+        sinks = [outputs.open_output(context, endpoint, security) for endpoint in self._outputs]
+        for socket in [source.socket for source in sources] + [outlet.socket for outlet, _ in sinks]:
+            stack.callback(socket.close, linger_ms)  # before the allow-list goes: without one, ZeroMQ admits anyone
+        self.loop = Loop(sources, sinks, self.tally)
+        stack.callback(self.loop.close)
+        settings = self._settings
+        if settings.save_rejected:
+            self.saver = stack.enter_context(saver.saving(settings.save_rejected, settings.quota_mb))
+            self.tally.observers.append(self.saver.observe)
+        if settings.http:
+            from vedette.runtime.monitor import status_page  # slow to import
+
+            stack.enter_context(status_page.serving(settings.http, settings.insecure, settings.show_frames, self))
+
+    def _supervise(self, opened: ExitStack) -> None:
+        watchdog_s = systemd.watchdog_s()
+        while not self._stopped:
+            with suppress(queue.Empty):
+                self._calls.get(timeout=min(_TICK_S, watchdog_s / 4) if watchdog_s else _TICK_S)()
+            if self._stalled_s > HUNG_AFTER_S:
+                opened.pop_all()  # the hung thread may be using them, and closing would wait for it
+                raise EngineError(f"the engine has not answered for {HUNG_AFTER_S:.0f} s")
+            if self._loading:
+                systemd.notify("EXTEND_TIMEOUT_USEC=30000000")  # building a new bundle's engines can take minutes
+            if watchdog_s and self._stalled_s < max(watchdog_s / 2, 2 * _TICK_S):
+                systemd.notify("WATCHDOG=1")
+
+    # The calls that the main thread makes.
+
+    def _stop(self) -> None:
+        systemd.notify("STOPPING=1")
+        self._stopping = True
+        if not self._started and self._baton.acquire(blocking=False):  # still loading, and now it cannot begin
+            self._stopped = True
+        self.loop.interrupt()
+
+    def _reload(self) -> None:
+        if self._loading:
+            self._reload_again = True  # the files may have changed since this load read them
+        elif not self._stopping:
+            systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            self._begin_loading()
+
+    def _begin_loading(self) -> None:
+        self._loading = True
+        thread = threading.Thread(target=self._load_and_serve, name="cascade", daemon=True)
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        thread.start()
+
+    def _on_serving(self, cascade: Cascade) -> None:
+        described = f"bundle {cascade.bundle.id} with {cascade.backend_name} {cascade.precision}"
+        log.info("serving %s on %s", described, ", ".join(map(str, self._inputs + self._outputs)))
+        self.tally.reloads["ok"] += self._started
+        self._started = True
+        self._end_loading(f"serving {described}")
+
+    def _on_load_failed(self, error: Exception) -> None:
+        if not self._started:
+            raise error
+        log.error("the reload failed, and the old bundle is still serving: %s", error)
+        self.tally.reloads["failed"] += 1
+        self._end_loading("serving the old bundle, as the reload failed")
+
+    def _end_loading(self, status: str) -> None:
+        systemd.notify("READY=1", f"STATUS={status}")
+        self._loading = False
+        if self._reload_again:
+            self._reload_again = False
+            self._reload()
+
+    def _on_finished(self, thread: threading.Thread, fault: Exception | None) -> None:
+        thread.join(FAREWELL_S)
+        self._stopped = True
+        counts = ", ".join(f"{count} {status}" for status, count in self.tally.by_status().items())
+        undeliverable = sum(outlet.undeliverable for outlet in self.loop.outlets)
+        log.info("stopped after %d frames: %s; %d undeliverable", self.loop.intake.received, counts, undeliverable)
+        if fault:
+            raise fault
+
+    # A cascade's thread.
+
+    def _load_and_serve(self) -> None:
+        with ExitStack() as stack:
+            try:
+                scorer = Scorer(stack.enter_context(self._load()), self._deadline_s)
+            except Exception as error:
+                self._calls.put(partial(self._on_load_failed, error))
+                return
+            if self._newest is None:
+                gc.freeze()  # or a full collection walks every library's objects, and stalls the stream for 80 ms
+            self._newest = scorer
+            self.loop.interrupt()
+            with self._baton:
+                if not self._finished:
+                    self._serve(scorer)
+
+    def _serve(self, scorer: Scorer) -> None:
+        fault: Exception | None = None
+        try:
+            self.tally.follow(scorer.cascade)
+            self.loop.last_turn_s = time.monotonic()
+            self._calls.put(partial(self._on_serving, scorer.cascade))
+            self.loop.serve(scorer, until=lambda: self._stopping or self._newest is not scorer)
+            if not (self._stopping or scorer.fatal_fault):
+                if self._newest and self._newest.frame_format != scorer.frame_format:
+                    self.loop.empty_queue()  # its frames are already resized for this bundle
+                return
+            self._stopping = True
+            if scorer.fatal_fault:
+                self.loop.empty_queue()  # what is unread is better resent to a server that works
+            self.loop.finish()
+        except Exception as error:
+            fault = error
+        self._finished = True
+        self._calls.put(partial(self._on_finished, threading.current_thread(), fault or scorer.fatal_fault))

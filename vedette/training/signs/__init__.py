@@ -1,6 +1,0 @@
-"""German traffic signs drawn from geometry and framed like GTSRB's crops. Needs only NumPy and OpenCV."""
-
-from vedette.training.signs.catalogue import CONFUSERS, KNOWN, UNKNOWN
-from vedette.training.signs.frames import render, render_backgrounds
-
-__all__ = ["CONFUSERS", "KNOWN", "UNKNOWN", "render", "render_backgrounds"]
