@@ -8,7 +8,7 @@ demo: .venv/base-installed
 	$(BIN)/vedette demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

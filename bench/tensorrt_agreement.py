@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from vedette.bundle import Bundle
+from vedette.cores import thread_count
 from vedette.data import datasets
 from vedette.engines import tensorrt_graphs
 from vedette.export import graphs
 from vedette.images import Pixels
-from vedette.runtime.backends.base import Engine, Precision
-from vedette.runtime.backends.cpu import thread_count
+from vedette.runtime.backends.base import Engine, EngineOptions, Precision
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend, onnxruntime
 from vedette.runtime.cascade.cascade import Cascade
 
@@ -55,7 +55,9 @@ def answers(bundle: Bundle, precision: Precision, frames: Pixels) -> NDArray[np.
     backend = LiteralBackend(bundle.manifest.frame.shape, max_batch=32)
     engines = {name: backend.load(graph) for name, graph in tensorrt_graphs.derive(bundle, precision).items()}
     return (
-        Cascade(bundle, backend, "onnxruntime", precision, engines).run(frames, bundle.calibration.thresholds).answers
+        Cascade(bundle, backend, EngineOptions("onnxruntime", precision), engines)
+        .judge(frames, bundle.calibration.thresholds)
+        .answers
     )
 
 

@@ -10,6 +10,7 @@ import vedette
 from vedette.data import signs
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["VEDETTE_STAGES"] = "1"  # left to timings, the stages and so the scores would differ between runs
 
 
 @pytest.fixture(scope="session", autouse=True)

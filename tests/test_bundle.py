@@ -29,8 +29,9 @@ def test_a_damaged_file_is_named(bundle_copy):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda manifest: manifest.update(format_version=2), "upgrade Vedette"),
+        (lambda manifest: manifest.update(format_version=99), "upgrade Vedette"),
         (lambda manifest: manifest["gate"].update(name="../gate.00000000.onnx"), r"gate\.name"),
+        (lambda manifest: manifest.update(members_read="trunk"), "no earlier tier"),
         (lambda manifest: manifest.pop("classes"), "classes"),
         (lambda manifest: manifest["members"].pop(), "members"),
         (lambda manifest: manifest["calibration"].update(thresholds={}), "thresholds"),

@@ -13,19 +13,24 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 from numpy.typing import NDArray
 
 from vedette.errors import BundleError
 from vedette.images import FrameFormat
 from vedette.storage import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = 1, 2  # format 2 only adds keys
 MANIFEST_NAME = "manifest.json"
 SSIM_CONVENTION = "Wang 2004: 11x11 Gaussian, sigma 1.5, population variance, full windows, range 255"
 
 _STORED_NAME = r"[a-z0-9-]+\.[0-9a-f]{8}\.(onnx|json|npz)"
 
-Check = Literal["ssim", "rmse", "gate", "magnitude", "confidence", "familiarity"]
+FRAMES = "frames"
+"""What a tier reads, unless it names an earlier tier."""
+
+Check = str
 ENSEMBLE_CHECKS: tuple[Check, ...] = "magnitude", "confidence", "familiarity"
 Ranges = dict[str, tuple[float, float]]
 """The lowest and highest value of each quantised tensor in one graph."""
@@ -36,8 +41,17 @@ class StoredFile(msgspec.Struct, frozen=True):
     sha256: str
 
 
+class TierSpec(msgspec.Struct, frozen=True):
+    """One step of the cascade. vedette.runtime.cascade has a class for each kind."""
+
+    kind: str
+    graphs: Annotated[list[StoredFile], msgspec.Meta(min_length=1)]
+    checks: list[Check] = []  # what it scores, in the order that they are checked
+    reads: str = FRAMES  # or the kind of the earlier tier whose features it takes
+
+
 class ExitRule(msgspec.Struct, frozen=True):
-    """See vedette.runtime.cascade.early_exit. The lists have a row for each number of members run, from 1 to all but one."""
+    """See early_exit.py. The lists have a row for each number of members run, from 1 to all but one."""
 
     budget: float  # the share of decisions that it was allowed to change
     accept_sigmas: float
@@ -72,8 +86,18 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     objectosphere: bool = False  # whether the members were trained to give unknowns a small magnitude
     fusion: StoredFile | None = None  # .npz: the Weighted Model Calibration network; without it, logits are averaged
     calibration: Calibration | None = None
+    # Keys from after format 1 are UNSET when absent, so that an older bundle encodes as it did and keeps its id.
+    further_tiers: list[TierSpec] | UnsetType = UNSET  # between the gate and the members
+    members_read: str | UnsetType = UNSET
 
     def __post_init__(self) -> None:
+        readable = [FRAMES]
+        for tier in self.tiers:
+            if tier.reads not in readable or tier.kind in readable:
+                raise ValueError(f"its {tier.kind} tier comes twice, or reads {tier.reads!r}, which is no earlier tier")
+            readable.append(tier.kind)
+        if len(set(self.checks)) < len(self.checks):
+            raise ValueError(f"its checks are {self.checks}; expected each once")
         if not (found := self.calibration):
             return
         if not found.thresholds or not set(found.thresholds) <= set(self.checks):
@@ -84,14 +108,21 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"its early-exit rule was not fitted to {len(self.members)} members")
 
     @property
+    def tiers(self) -> list[TierSpec]:
+        """In the order that they run."""
+        tiers = [TierSpec("autoencoder", [self.autoencoder], [self.reconstruction_error])] if self.autoencoder else []
+        tiers += [TierSpec("gate", [self.gate], ["gate"])] if self.gate else []
+        ensemble = TierSpec("ensemble", self.members, list(ENSEMBLE_CHECKS), self.members_read or FRAMES)
+        return [*tiers, *(self.further_tiers or ()), ensemble]
+
+    @property
     def checks(self) -> list[Check]:
         """Every score, in the order that they are checked."""
-        guards: dict[Check, StoredFile | None] = {self.reconstruction_error: self.autoencoder, "gate": self.gate}
-        return [*(check for check, graph in guards.items() if graph), *ENSEMBLE_CHECKS]
+        return [check for tier in self.tiers for check in tier.checks]
 
     @property
     def graphs(self) -> list[StoredFile]:
-        return [graph for graph in (self.autoencoder, self.gate, *self.members) if graph]
+        return [graph for tier in self.tiers for graph in tier.graphs]
 
     @property
     def files(self) -> list[StoredFile]:
@@ -117,9 +148,9 @@ class Bundle:
         try:
             text = _inside(folder, path).read_text("utf-8-sig")
             version = msgspec.json.decode(text, type=_Versioned).format_version
-            if version != FORMAT_VERSION:
+            if version not in _READABLE_VERSIONS:
                 raise BundleError(
-                    f"{folder} has format {version} and this release reads {FORMAT_VERSION}; upgrade Vedette"
+                    f"{folder} has format {version} and this release reads up to {FORMAT_VERSION}; upgrade Vedette"
                 )
             manifest = msgspec.json.decode(text, type=Manifest)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -13,6 +13,8 @@ from PIL import Image, ImageOps
 from vedette.errors import InputError
 
 Pixels = NDArray[np.uint8]
+Encoded = bytes | memoryview
+Box = tuple[int, int, int, int]  # x, y, width, height
 Color = Literal["rgb", "bgr", "gray"]
 ResizeMethod = Literal["area", "linear"]
 
@@ -40,9 +42,11 @@ class FrameFormat(msgspec.Struct, frozen=True):
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, 3 if self.color == "rgb" else 1
 
-    def fit(self, image: NDArray[Any], color: Color = "rgb") -> Pixels:
-        """Bring one HW or HWC image to this format."""
-        pixels = to_uint8(image)
+    def fit(self, image: NDArray[Any] | Encoded, color: Color = "rgb", roi: Box | None = None) -> Pixels:
+        """Bring one HW or HWC image, or the bytes of a file, to this format: decode, crop, resize."""
+        if not isinstance(image, np.ndarray):
+            image, color = decode(image), "rgb"
+        pixels = to_uint8(_crop(image, roi))
         if pixels.shape[2] == 1:
             color = "gray"
         elif color not in ("rgb", "bgr"):
@@ -64,6 +68,16 @@ class FrameFormat(msgspec.Struct, frozen=True):
         for row, image in enumerate(images):
             batch[row] = self.fit(np.asarray(image), color)
         return batch
+
+
+def _crop(image: NDArray[Any], roi: Box | None) -> NDArray[Any]:
+    if roi is None:
+        return image
+    x, y, width, height = roi
+    if not (0 <= x < x + width <= image.shape[1] and 0 <= y < y + height <= image.shape[0]):
+        size = f"{image.shape[1]}×{image.shape[0]}"
+        raise InputError(f"got roi {list(roi)}; expected [x, y, width, height] within the {size} image")
+    return image[y : y + height, x : x + width]
 
 
 def check_batch(images: Any) -> None:
@@ -100,7 +114,7 @@ def check_pixel_count(height: int, width: int) -> None:
         raise InputError(f"got an image of {width}×{height}; expected at most {MAX_PIXELS:,} pixels")
 
 
-def decode(encoded: bytes | memoryview) -> Pixels:
+def decode(encoded: Encoded) -> Pixels:
     """An upright RGB or grey HWC image from the bytes of a file."""
     try:
         image: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)

@@ -26,7 +26,8 @@ from vedette.bundle import Bundle, store
 from vedette.engines import build
 from vedette.export import graphs
 from vedette.images import Pixels
-from vedette.runtime.backends import FASTEST_FIRST, candidates
+from vedette.runtime.backends import FASTEST_FIRST
+from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.cpu import CpuDevice
 from vedette.training.networks import Member
 
@@ -102,13 +103,13 @@ def compare(bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seco
     def ours(backend: str, precision: Any) -> Iterator[dict[str, Any]]:
         # A bundle from `with_members` has no reference of its own; the tests check the engines.
         with build.first_that_passes(
-            bundle, bundle.ranges(), id, candidates(backend, precision), max(batches)
+            bundle, EngineOptions(backend, precision, max(batches)), bundle.ranges()
         ) as cascade:
             if isinstance(cascade.backend.device, CpuDevice):
                 raise RuntimeError("it fell back to the CPU")
-            yield from timed(f"{backend} {precision}", lambda frames: cascade.run(frames, {}))
+            yield from timed(f"{backend} {precision}", cascade.score)
             if calibration.exit_rule:
-                exiting = functools.partial(cascade.run, thresholds=calibration.thresholds)
+                exiting = functools.partial(cascade.judge, thresholds=calibration.thresholds)
                 yield from timed(f"{backend} {precision}, early exit", exiting)
 
     # Quickest to build first, in case the time runs out.

@@ -16,8 +16,8 @@ from bench.peers import pipelines
 from bench.peers.pipelines import Labels, Tuning
 from vedette.benchmark.measure import time_batches
 from vedette.bundle import Bundle
+from vedette.cores import thread_count
 from vedette.images import Pixels
-from vedette.runtime.backends.cpu import thread_count
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.training.recipe import Recipe
 

@@ -19,7 +19,7 @@ from bench.peers.pipelines import Tuning
 from bench.peers.senders import HttpSender, ImageZmqSender
 from vedette.benchmark.load import open_loop
 from vedette.benchmark.measure import time_batches
-from vedette.runtime.backends.cpu import thread_count
+from vedette.cores import thread_count
 from vedette.runtime.server.process import serving
 
 P99_LIMIT_MS = 20

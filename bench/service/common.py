@@ -35,7 +35,7 @@ class Workload:
     def of(cls, bundle: Path) -> "Workload":
         with vedette.load(bundle) as cascade:
             frames = cascade.bundle.arrays(cascade.bundle.calibration.reference)["frames"]
-            engine = f"{cascade.backend_name} {cascade.precision}"
+            engine = str(cascade.options)
             return cls(bundle, cascade.bundle.id, engine, frames, cascade.decide(frames))
 
     def is_as_usual(self, number: int, decision: Decision) -> bool:

@@ -3,7 +3,7 @@ import pytest
 
 from vedette.calibration import exit_rule
 from vedette.runtime.cascade.early_exit import EarlyExit
-from vedette.runtime.cascade.fusion import scores_of, summarise
+from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
 
 MEMBERS = 12
 
@@ -12,7 +12,8 @@ def votes(rng, count, noise=(1,) * MEMBERS):
     """Three logits, a magnitude and a closeness: what each frame is, plus each member's error."""
     truth = rng.normal([9, 0, 0, 50, 0], [3, 1, 1, 10, 0.3], (count, 5))
     errors = rng.normal(0, [1, 1, 1, 4, 0.1], (count, len(noise), 5)) * np.array(noise)[:, None]
-    return (truth[:, None] + errors).astype(np.float32)
+    table = (truth[:, None] + errors).astype(np.float32)
+    return Votes(table[..., :3], table[..., 3], table[..., 4])
 
 
 def answers(statistics, labels, thresholds):
@@ -25,12 +26,13 @@ def test_new_frames_leave_early_within_the_budget(thresholds):
     rng = np.random.default_rng(0)
     rule = exit_rule.fit(votes(rng, 8000), votes(rng, 0), thresholds, thresholds, budget=0.002)
     new = votes(rng, 30_000)
-    new[:1000, :, 3:] -= 45, 2
-    new[:1000, :, 0] = new[:1000, :, 1]
+    new.magnitudes[:1000] -= 45
+    new.closeness[:1000] -= 2
+    new.logits[:1000, :, 0] = new.logits[:1000, :, 1]
     early_exit = EarlyExit(rule, thresholds)
     decided, used = np.zeros(len(new), int), np.zeros(len(new), int)
     for members in range(MEMBERS, 0, -1):
-        labels, statistics = summarise(new[:, :members].mean(axis=1, dtype=float))
+        labels, statistics = summarise(new[:, :members].mean())
         leaves = early_exit.settled(statistics, members) if members < MEMBERS else np.ones(len(new), bool)
         decided[leaves], used[leaves] = answers(statistics, labels, thresholds)[leaves], members
         if members == MEMBERS:

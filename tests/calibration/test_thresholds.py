@@ -4,7 +4,9 @@ from scipy.stats import beta, kstest
 from sklearn.metrics import roc_auc_score
 
 from vedette.calibration import thresholds
+from vedette.calibration.metrics import auroc
 from vedette.errors import InputError
+from vedette.runtime.cascade.outcome import passes
 
 SHARES = {"ssim": 1, "gate": 1, "magnitude": 6}
 
@@ -18,7 +20,7 @@ def test_the_share_kept_on_new_data_follows_the_promised_distribution():
     rng = np.random.default_rng(0)
     new = correlated(rng, 40_000)
     cuts = thresholds.cuts_allowed(199, 0.95, len(SHARES))
-    kept = [thresholds.passes(new, thresholds.by_cuts(correlated(rng, 199), SHARES, cuts)).mean() for _ in range(600)]
+    kept = [passes(new, thresholds.by_cuts(correlated(rng, 199), SHARES, cuts)).mean() for _ in range(600)]
     assert np.mean(kept) == pytest.approx(0.95, abs=0.002)
     assert kstest(kept, beta(190, 10).cdf).pvalue > 0.01
 
@@ -39,7 +41,7 @@ def test_the_promise_holds_when_frames_of_one_object_fail_together():
     for _ in range(100):
         seen = {check: 0.9**0.5 * rng.normal(size=160)[groups] + 0.1**0.5 * rng.normal(size=2400) for check in SHARES}
         for record, cuts in ((plain, 24), (corrected, thresholds.allowing_for_groups(seen, SHARES, 24, groups))):
-            record.append(thresholds.passes(new, thresholds.by_cuts(seen, SHARES, cuts)).mean())
+            record.append(passes(new, thresholds.by_cuts(seen, SHARES, cuts)).mean())
     assert np.mean(plain) < 0.987
     assert np.mean(corrected) == pytest.approx(0.99, abs=0.0015)
 
@@ -51,7 +53,7 @@ def test_keeping_less_never_lowers_a_threshold():
 
 def test_frames_that_tie_with_a_threshold_are_kept():
     scores = {"gate": np.ones(500)}
-    assert thresholds.passes(scores, thresholds.by_cuts(scores, {"gate": 1}, 5)).all()
+    assert passes(scores, thresholds.by_cuts(scores, {"gate": 1}, 5)).all()
 
 
 def test_too_few_frames_says_how_many_would_do():
@@ -67,8 +69,6 @@ def test_youden_finds_where_the_densities_cross():
     assert thresholds.by_cuts(known, {"magnitude": 1}, cuts)["magnitude"] == pytest.approx(1.5, abs=0.15)
 
 
-def test_separation_is_auroc():
+def test_auroc_is_scikit_learn_s():
     known, unknown = np.random.default_rng(3).integers(0, 9, (2, 200)) + np.array([[2.0], [0.0]])
-    assert thresholds.separation(known, unknown) == pytest.approx(
-        roc_auc_score([1] * 200 + [0] * 200, [*known, *unknown])
-    )
+    assert auroc(known, unknown) == pytest.approx(roc_auc_score([1] * 200 + [0] * 200, [*known, *unknown]))

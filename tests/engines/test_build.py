@@ -1,11 +1,14 @@
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import vedette
 from tests.command import command
+from vedette.engines import cache
 from vedette.errors import EngineError, InputError
 from vedette.export.passes import int8
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
@@ -33,7 +36,7 @@ def test_an_engine_that_changes_decisions_is_refused(demo_bundle, coarse_int8):
 
 
 def test_with_no_precision_given_it_gives_way_and_says_so(demo_bundle, coarse_int8, caplog):
-    assert vedette.load(demo_bundle, "onnxruntime").precision == "fp32"
+    assert vedette.load(demo_bundle, "onnxruntime").options.precision == "fp32"
     assert "onnxruntime int8 was refused" in caplog.text
 
 
@@ -78,8 +81,31 @@ def test_serving_loads_neither_torch_nor_telemetry(demo_bundle, cpu_cascade, mon
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     script = f"""
 import os, sys, vedette
-vedette.load({str(demo_bundle)!r}, {cpu_cascade.backend_name!r})
+vedette.load({str(demo_bundle)!r}, {cpu_cascade.options.backend!r})
 vedette.load({str(demo_bundle)!r}, "onnxruntime", "fp32")
 print(os.environ["ORT_DISABLE_TELEMETRY"], sys.modules.get("torch"), sys.modules.get("openvino_telemetry"))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 None None\n"
+
+
+def test_stages_follow_timings_unless_they_are_pinned(demo_bundle, monkeypatch):
+    def stages():
+        return [name for name in vedette.load(demo_bundle, "onnxruntime", "fp32").engines if "members" in name]
+
+    monkeypatch.setenv("VEDETTE_STAGES", "2,7")
+    assert stages() == ["members-0-2", "members-2-3"]
+    monkeypatch.setenv("VEDETTE_STAGES", "two")
+    with pytest.raises(InputError, match="VEDETTE_STAGES"):
+        stages()
+    monkeypatch.delenv("VEDETTE_STAGES")
+    timed = stages()
+    assert timed[0].startswith("members-0-") and timed[-1].endswith("-3")
+
+
+@pytest.mark.parametrize("source", ["engines/derive.py", "export/passes/int8.py", "runtime/backends/cuda/device.py"])
+def test_a_change_to_any_code_that_builds_engines_makes_them_stale(source, tmp_path, monkeypatch):
+    package = shutil.copytree(Path(vedette.__file__).parent, tmp_path / "copy", ignore=lambda *_: ["demo_bundle"])
+    monkeypatch.setattr(cache, "__file__", str(package / "engines" / "cache.py"))
+    before = cache._builder_checksum.__wrapped__()
+    (package / source).write_text("")
+    assert cache._builder_checksum.__wrapped__() != before

@@ -51,13 +51,13 @@ def rtx():
 def test_every_graph_builds(rtx, bundle, precision):
     for graph in tensorrt_graphs.derive(bundle, precision).values():
         # With a timing cache, it would look for a GPU.
-        output_names, engine = unpack(build_engine(rtx, graph, (1, 256), timing_cache=None))
-        assert output_names == [output.name for output in onnx.load_model_from_string(graph).graph.output]
+        ports, engine = unpack(build_engine(rtx, graph, (1, 256), timing_cache=None))
+        assert ports.output_names == [output.name for output in onnx.load_model_from_string(graph).graph.output]
         assert len(engine) > len(graph) / 8  # it holds the weights
 
 
-def test_int8_with_fp16_around_it_builds_with_every_bucket(rtx, bundle):
-    graph = engine_graphs(bundle, "int8", INT8_STYLE._replace(half=True), bundle.ranges())["autoencoder"]
+def test_int8_builds_with_every_bucket(rtx, bundle):
+    graph = engine_graphs(bundle, "int8", INT8_STYLE, bundle.ranges())["autoencoder"]
     assert build_engine(rtx, graph, batch_buckets(256), None)
 
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from tests.command import output_of, refusal_of
 from vedette.bundle import Bundle
+from vedette.calibration.metrics import separation
 from vedette.data import signs
-from vedette.evaluation.metrics import separation
 
 
 def test_metrics_by_counting_pairs():
@@ -38,7 +38,7 @@ def test_eval_counts_what_classify_decides_and_its_report_stands_alone(bundle_co
         "--unknown",
         tmp_path / "unknown.npz",
         "--backend",
-        cpu_cascade.backend_name,
+        cpu_cascade.options.backend,
     )
     summary = json.loads(output_of("eval", bundle_copy, *data, "--json", "--report", tmp_path / "report.html"))
     decided = [each.label for each in cpu_cascade.classify(frames)]

@@ -14,7 +14,7 @@ from vedette.engines import build
 from vedette.errors import InputError
 from vedette.evaluation import explanation_picture
 from vedette.evaluation.explanation import Score, explain
-from vedette.runtime.backends import candidates
+from vedette.runtime.backends.base import EngineOptions
 
 
 def test_every_way_out_is_explained_as_it_was_decided(cpu_cascade, mixed_frames):
@@ -41,7 +41,7 @@ def test_bundles_whose_engines_give_no_pictures(demo_bundle, known_signs, change
     deciles = found.deciles | {"rmse": found.deciles["ssim"]}
     found = replace(found, thresholds={"gate": 2.0}, deciles=deciles, exit_rule=None)
     bundle = Bundle(demo_bundle, replace(manifest, members=manifest.members[:1], calibration=found, **change))
-    with build.first_that_passes(bundle, {}, lambda _: None, candidates("onnxruntime", "fp32")) as cascade:
+    with build.first_that_passes(bundle, EngineOptions("onnxruntime", "fp32")) as cascade:
         explained = explain(cascade, known_signs[0][0])
     assert (explained.decision.reason, len(explained.views)) == ("gate", views)
     explanation_picture.draw(explained)
@@ -54,12 +54,12 @@ def test_standing_counts_the_deciles_below():
 
 def test_the_command_needs_only_the_base_install(demo_bundle, cpu_cascade, known_signs, tmp_path):
     absent = ["torch", "matplotlib", "skimage", "sklearn", "jinja2"]
-    for name in absent + ["onnxruntime"] * (cpu_cascade.backend_name != "onnxruntime"):
+    for name in absent + ["onnxruntime"] * (cpu_cascade.options.backend != "onnxruntime"):
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
     Image.fromarray(known_signs[0][0]).resize((90, 70)).save(tmp_path / "sign.jpg")
     (decision,) = cpu_cascade.classify([images.read(tmp_path / "sign.jpg")])
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
-    output = output_of("explain", demo_bundle, "sign.jpg", "--backend", cpu_cascade.backend_name, **options)
+    output = output_of("explain", demo_bundle, "sign.jpg", "--backend", cpu_cascade.options.backend, **options)
     assert (decision.label or decision.reason) in output.splitlines()[0]
     assert f"{decision.scores['ssim']:.4g}" in output
     assert Image.open(tmp_path / "explanation.png").format == "PNG"

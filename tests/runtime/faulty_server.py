@@ -2,12 +2,14 @@
 
 import os
 import time
+from pathlib import Path
 
 MARKS = {"slow": 101, "hiccup": 102, "broken": 103, "hung": 104}
 SLOW_FRAME_S = 0.002
 
 if __name__ == "__main__":
     from vedette.cli.main import main
+    from vedette.engines import build
     from vedette.runtime.cascade.cascade import Cascade
     from vedette.runtime.server import server
 
@@ -22,6 +24,12 @@ if __name__ == "__main__":
         time.sleep(SLOW_FRAME_S * counts["slow"] + 600 * counts["hung"])
         return sound_decide(cascade, frames)
 
-    Cascade.decide = decide
+    def load_when_allowed(*arguments, sound_load=build.open_cascade):
+        while os.environ.get("HOLD_LOAD") and Path(os.environ["HOLD_LOAD"]).exists():
+            time.sleep(0.02)
+        return sound_load(*arguments)
+
+    Cascade.decide, build.open_cascade = decide, load_when_allowed
     server.HUNG_AFTER_S = float(os.environ.get("HUNG_AFTER_S", server.HUNG_AFTER_S))
+    server.UNHEALTHY_AFTER_S = float(os.environ.get("UNHEALTHY_AFTER_S", server.UNHEALTHY_AFTER_S))
     main()

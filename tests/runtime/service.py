@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import time
+import urllib.error
 import urllib.request
 from functools import cache
 from pathlib import Path
@@ -48,6 +49,16 @@ class Server(ServerProcess):
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with without_proxy.open(f"http://{self.http}{path}", timeout=PATIENCE_S) as response:
             return response.read().decode()
+
+    def status_of(self, path):
+        """None while nothing listens."""
+        try:
+            self.get(path)
+        except urllib.error.HTTPError as error:
+            return error.code
+        except OSError:
+            return None
+        return 200
 
     def metric(self, name, **labels):
         """Summed over the labels that are not given."""

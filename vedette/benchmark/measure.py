@@ -12,11 +12,12 @@ import msgspec
 import numpy as np
 
 from vedette.benchmark.load import LoadPoint, open_loop
+from vedette.cores import thread_count
 from vedette.data import datasets
 from vedette.engines import build
 from vedette.images import Pixels
 from vedette.runtime.backends import cpu
-from vedette.runtime.backends.base import Precision
+from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.client.client import Client
 from vedette.runtime.server.process import serving
@@ -63,17 +64,15 @@ def time_batches(decide: Callable[[Pixels], object], frames: Pixels, batch: int,
 def hardware(cascade: Cascade) -> dict[str, str]:
     return {
         "system": platform.platform(),
-        "processor": f"{cpu.description()}, {cpu.thread_count()} of {os.cpu_count()} cores",
-        "backend": f"{cascade.backend.identity()}, {cascade.precision}",
+        "processor": f"{cpu.description()}, {thread_count()} of {os.cpu_count()} cores",
+        "backend": f"{cascade.backend.identity()}, {cascade.options.precision}",
         "python": platform.python_version(),
     }
 
 
-def run(
-    bundle: Path, data: Path | None, seconds: float, backend: str | None, precision: Precision | None, early_exit: bool
-) -> Results:
+def run(bundle: Path, data: Path | None, seconds: float, options: EngineOptions) -> Results:
     """Without `data`, the frames are the bundle's reference set: four known frames to each unknown."""
-    with build.load(bundle, backend, precision, early_exit=early_exit) as cascade:
+    with build.open_cascade(bundle, options) as cascade:
         opened, full = cascade.bundle, cascade.backend.max_batch
         given = datasets.load(data, opened.manifest.frame).frames if data else None
         frames = opened.arrays(opened.calibration.reference)["frames"] if given is None else given
@@ -91,10 +90,9 @@ def run(
         described, engines = hardware(cascade), list(cascade.engines)
 
     log.info("timing a server over ZeroMQ")
-    options = ["--backend", cascade.backend_name, "--precision", cascade.precision] + ["--no-early-exit"] * (
-        not early_exit
-    )
-    with serving(bundle, *options) as address, Client(address) as client:
+    arguments = [f"--backend={cascade.options.backend}", f"--precision={cascade.options.precision}"]
+    arguments += [] if options.early_exit else ["--no-early-exit"]
+    with serving(bundle, *arguments) as address, Client(address) as client:
         capacity = time_batches(client.classify, many, len(many), seconds).frames_per_s
         round_trip_ms = time_batches(client.classify, frames, 1, seconds).median_ms
         loads = [open_loop(client, frames, share * capacity, 2 * seconds) for share in _LOAD_SHARES]

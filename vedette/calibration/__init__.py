@@ -1,1 +1,1 @@
-"""Thresholds, INT8 ranges and open-set metrics."""
+"""Thresholds, INT8 ranges and the early-exit rule: measure, fit, save."""

@@ -1,13 +1,14 @@
 """Fitting the early exit: the members' order, and how sure a frame must be to leave."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import Check, ExitRule
+from vedette.bundle import ExitRule
 from vedette.runtime.cascade.early_exit import limits
-from vedette.runtime.cascade.fusion import Votes, summarise
+from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
+from vedette.runtime.cascade.outcome import Thresholds, passes
 
 DEFAULT_BUDGET = 0.002
 _FEWEST_SIGMAS = 2.0  # a small calibration set may hold no frame that shows why more are needed
@@ -16,23 +17,23 @@ _FEWEST_SIGMAS = 2.0  # a small calibration set may hold no frame that shows why
 def order_members(votes: Votes) -> list[int]:
     """Greedily, so that the first few members already give nearly the whole ensemble's statistics."""
     votes = votes[:: max(1, len(votes) // 1000)]
-    final = summarise(votes.mean(axis=1, dtype=np.float64))[1]
+    final = summarise(votes.mean())[1]
     scale = final.std(axis=0) + 1e-9
     order: list[int] = []
-    total = np.zeros(votes[:, 0].shape)
-    remaining = list(range(votes.shape[1]))
-    while remaining:
-        trials = (summarise((total + votes[:, member]) / (len(order) + 1))[1] for member in remaining)
-        order.append(remaining.pop(int(np.argmin([np.square((trial - final) / scale).sum() for trial in trials]))))
-        total += votes[:, order[-1]]
+
+    def distance_with(member: int) -> float:
+        return float(np.square((summarise(votes[:, [*order, member]].mean())[1] - final) / scale).sum())
+
+    while len(order) < votes.members:
+        order.append(min((member for member in range(votes.members) if member not in order), key=distance_with))
     return order
 
 
 def fit(
     known: Votes,
     unknown: Votes,
-    thresholds: Mapping[Check, float],
-    stricter: Mapping[Check, float],
+    thresholds: Thresholds,
+    stricter: Thresholds,
     budget: float,
 ) -> ExitRule:
     """From the frames that passed the guards.
@@ -63,15 +64,11 @@ class _Prefixes:
     """Labels [members, frames] and statistics [members, frames, 3] after each number of members."""
 
     def __init__(self, votes: Votes) -> None:
-        total = np.zeros(votes[:, 0].shape)
-        summaries = []
-        for member in range(votes.shape[1]):
-            total += votes[:, member]
-            summaries.append(summarise(total / (member + 1)))
+        summaries = [summarise(votes[:, :members].mean()) for members in range(1, votes.members + 1)]
         self.labels, self.statistics = map(np.stack, zip(*summaries, strict=True))
 
     def distances(
-        self, thresholds: Mapping[Check, float], spreads: NDArray[np.float64]
+        self, thresholds: Thresholds, spreads: NDArray[np.float64]
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """How many σ each frame is inside the accepting region, and inside the rejecting one."""
         accept, reject = limits(thresholds)
@@ -79,10 +76,11 @@ class _Prefixes:
         return ((partial - accept) / sigma).min(axis=2), ((reject - partial) / sigma).max(axis=2)
 
     def sigmas_needed(
-        self, thresholds: Mapping[Check, float], spreads: NDArray[np.float64]
+        self, thresholds: Thresholds, spreads: NDArray[np.float64]
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """For each frame, the least that stops it being wrongly accepted early, and wrongly rejected early."""
         clearance, shortfall = self.distances(thresholds, spreads)
-        kept = (self.statistics[-1] >= limits(thresholds)[1]).all(axis=1)
+        final = scores_of(self.statistics[-1])
+        kept = passes(final, {check: least for check, least in thresholds.items() if check in final})
         same_answer = kept & (self.labels[:-1] == self.labels[-1])
         return np.where(same_answer, 0, clearance).max(axis=0), np.where(kept, shortfall, 0).max(axis=0)

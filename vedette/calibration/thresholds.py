@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from vedette.bundle import Check
 from vedette.errors import InputError
+from vedette.runtime.cascade.outcome import Scores, passes
 
-Scores = Mapping[Check, NDArray[np.float64]]
 Shares = Mapping[Check, float]
 """The checks to use, in the cascade's order, and each one's relative part of the cuts."""
 
@@ -68,10 +68,6 @@ def by_cuts(scores: Scores, shares: Shares, cuts: int) -> dict[Check, float]:
     return thresholds
 
 
-def passes(scores: Scores, thresholds: Mapping[Check, float]) -> NDArray[np.bool_]:
-    return np.all([scores[check] >= threshold for check, threshold in thresholds.items()], axis=0)
-
-
 def sweep(calibration: Scores, shares: Shares) -> list[dict[Check, float]]:
     """The thresholds that `keep` can give, from the most lenient to the strictest."""
     frames = len(next(iter(calibration.values())))
@@ -116,11 +112,3 @@ def keep_interval(kept: NDArray[np.bool_], groups: NDArray[np.int64], cuts: int)
     draws = np.random.default_rng(0).beta((len(kept) + 1 - cuts) / effect, cuts / effect, 200_000)
     lowest, highest = np.quantile(draws, [0.025, 0.975]).round(4)
     return float(lowest), float(highest)
-
-
-def separation(known: NDArray[np.float64], unknown: NDArray[np.float64]) -> float:
-    """AUROC, here because a device calibrates without scikit-learn."""
-    ordered = np.sort(unknown)
-    return float(
-        (ordered.searchsorted(known, "left") + ordered.searchsorted(known, "right")).mean() / (2 * len(unknown))
-    )

@@ -60,6 +60,7 @@ def calibrate(
     from vedette.bundle import Bundle
     from vedette.calibration.calibrate import DEFAULT_KEEP, calibrate
     from vedette.data import datasets
+    from vedette.runtime.backends.base import EngineOptions
 
     if youden and keep is not None:
         raise typer.BadParameter("--youden chooses the share to keep, so leave out --keep")
@@ -72,8 +73,7 @@ def calibrate(
         None if youden else DEFAULT_KEEP if keep is None else keep,
         exit_budget=exit_budget,
         remeasure=remeasure,
-        backend=backend,
-        precision=precision,
+        engines=EngineOptions(backend, precision),
     )
     found = calibrated.calibration
     lowest, highest = found.keep_interval
@@ -148,6 +148,6 @@ def build(
     with load(bundle, backend, precision, max_batch) as cascade:
         agreement = reference.check(cascade)
         print(
-            f"{cascade.backend_name} {cascade.precision}: {', '.join(cascade.engines)};"
+            f"{cascade.options}: {', '.join(cascade.engines)};"
             f" {agreement.changed} of {agreement.frames} reference decisions changed"
         )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli import bundles, demo, doctor, explain, measure, stream
+from vedette.cli import bundles, demo, doctor, explain, measure, service, stream
 from vedette.errors import VedetteError
 
 _EXTRAS = dict.fromkeys(("torch", "onnxscript", "safetensors", "sklearn", "skimage", "matplotlib", "jinja2"), "train")
@@ -20,12 +20,12 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "export": bundles.export,
     "calibrate": bundles.calibrate,
     "build": bundles.build,
-    "serve": stream.serve,
+    "serve": service.serve,
     "classify": stream.classify,
     "explain": explain.explain,
     "send": stream.send,
-    "watch": stream.watch,
-    "keys": stream.keys,
+    "watch": service.watch,
+    "keys": service.keys,
     "eval": measure.evaluate,
     "bench": measure.bench,
     "inspect": measure.inspect,

@@ -24,13 +24,16 @@ def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
         print_json({"id": opened.id, **msgspec.to_builtins(manifest)})
         return
     frame, classes = manifest.frame, manifest.classes
-    guards = {f"autoencoder ({manifest.reconstruction_error})": manifest.autoencoder, "gate": manifest.gate}
+    front = [
+        f"{tier.kind} ({', '.join(tier.checks)})" if tier.checks not in ([], [tier.kind]) else tier.kind
+        for tier in manifest.tiers[:-1]
+    ]
     ensemble = f"{len(manifest.members)} members, {'weighted fusion' if manifest.fusion else 'averaged'}"
     rows = [
         ("bundle", f"{opened.id}, format {manifest.format_version}"),
         ("frames", f"{frame.width}×{frame.height} {frame.color}, {frame.resize} resizing"),
         (f"{len(classes)} classes", ", ".join(classes[:_CLASSES_LISTED]) + ", …" * (len(classes) > _CLASSES_LISTED)),
-        ("tiers", " → ".join([*(name for name, graph in guards.items() if graph), ensemble])),
+        ("tiers", " → ".join([*front, ensemble])),
     ]
     if found is None:
         print_table([*rows, ("thresholds", f"none yet: run `vedette calibrate {bundle} --known DATA`")])
@@ -98,11 +101,12 @@ def bench(
 ) -> None:
     """Time the tiers, batch sizes, and a real server under load, on this device."""
     from vedette.benchmark import measure
+    from vedette.runtime.backends.base import EngineOptions
 
     if plot:
         from vedette.benchmark.plot import write  # now, so that a missing extra does not waste the run
 
-    results = measure.run(bundle, frames, seconds, backend, precision, early_exit)
+    results = measure.run(bundle, frames, seconds, EngineOptions(backend, precision, early_exit=early_exit))
     if plot:
         write(results, plot)
     if as_json:

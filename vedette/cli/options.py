@@ -22,3 +22,5 @@ MaxBatch = Annotated[
     typer.Option("--max-batch", min=1, help="The most frames in one batch. By default, what suits the device."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Keys = Annotated[Path | None, typer.Option(metavar="DIR", help="This machine's folder from `vedette keys`.")]
+Insecure = Annotated[bool, typer.Option("--insecure", help="Allow a bind beyond loopback without keys.")]

@@ -1,5 +1,6 @@
 """Results on stdout, as tables or JSON."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,3 +24,11 @@ def print_json(value: Any) -> None:
     import msgspec
 
     print(msgspec.json.format(msgspec.json.encode(value).decode()))
+
+
+def print_lines(lines: Iterable[bytes]) -> None:
+    """Flushed as they come, for whatever is reading the pipe."""
+    output = sys.stdout.buffer
+    for line in lines:
+        output.write(line + b"\n")
+        output.flush()

@@ -4,16 +4,15 @@ import ctypes
 import logging
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from vedette.bundle import Bundle, Ranges
-from vedette.engines import cache as engine_cache
-from vedette.engines import reference
+from vedette.engines import cache, reference
 from vedette.errors import BackendUnavailableError, EngineError, InputError
 from vedette.runtime import backends
-from vedette.runtime.backends.base import Precision
+from vedette.runtime.backends.base import EngineOptions, Precision
 from vedette.runtime.cascade.cascade import Cascade
 
 log = logging.getLogger(__name__)
@@ -30,37 +29,40 @@ def load(
     early_exit: bool = True,
 ) -> Cascade:
     """Open a bundle on the fastest backend and precision that pass its reference check, building engines if needed."""
-    opened = Bundle.open(Path(bundle))
-    opened.verify()
-    attempts = backends.candidates(backend, precision)
-    if precision is None and opened.calibration.precision != "int8":  # INT8 was refused, or not wanted
-        attempts = [(entry, attempt) for entry, attempt in attempts if attempt != "int8"]
-    cascade = first_that_passes(opened, opened.ranges(), reference.check, attempts, max_batch)
+    return open_cascade(Path(bundle), EngineOptions(backend, precision, max_batch, early_exit))
+
+
+def open_cascade(folder: Path, options: EngineOptions) -> Cascade:
+    bundle = Bundle.open(folder)
+    bundle.verify()
+    int8_is_allowed = bool(options.precision) or bundle.calibration.precision == "int8"  # or calibration refused it
+    cascade = first_that_passes(bundle, options, bundle.ranges() if int8_is_allowed else None, reference.check)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)  # loading frees tens of megabytes, which glibc would keep
-    if not early_exit:
-        cascade.early_exit = None
     return cascade
 
 
 def first_that_passes(
     bundle: Bundle,
-    ranges: dict[str, Ranges],
-    check: Callable[[Cascade], object],
-    attempts: Sequence[tuple[backends.Entry, Precision]],
-    max_batch: int | None = None,
+    options: EngineOptions,
+    ranges: dict[str, Ranges] | None = None,
+    check: Callable[[Cascade], object] = lambda cascade: None,
 ) -> Cascade:
-    """Try each backend and precision in turn, and say why each one gave way."""
-    if max_batch is not None and max_batch < 1:
-        raise InputError(f"got a batch limit of {max_batch}; expected 1 or more")
+    """Try each backend and precision in turn, and say why each one gave way. INT8 is tried only with `ranges`."""
+    if options.max_batch is not None and options.max_batch < 1:
+        raise InputError(f"got a batch limit of {options.max_batch}; expected 1 or more")
+    offered = backends.candidates(options.backend, options.precision)
+    attempts = [(entry, each) for entry, each in offered if each != "int8" or ranges is not None]
     failures: dict[str, bool] = {}  # each message, and whether it is worth saying if a later attempt passes
     for entry, attempt in attempts:
+        max_batch = options.max_batch or _default_batch(bundle, entry.on_gpu)
         try:
             with ExitStack() as on_failure:
-                opened = entry.open(bundle.manifest.frame.shape, max_batch or _default_batch(bundle, entry.on_gpu))
+                opened = entry.open(bundle.manifest.frame.shape, max_batch)
                 on_failure.callback(opened.close)
-                compiled = engine_cache.compiled_engines(bundle, opened, attempt, ranges)
-                cascade = Cascade(bundle, opened, entry.name, attempt, {k: opened.load(v) for k, v in compiled.items()})
+                compiled = cache.compiled_engines(bundle, opened, attempt, ranges or {})
+                chosen = EngineOptions(entry.name, attempt, max_batch, options.early_exit)
+                cascade = Cascade(bundle, opened, chosen, {name: opened.load(each) for name, each in compiled.items()})
                 check(cascade)
                 on_failure.pop_all()
         except BackendUnavailableError as error:

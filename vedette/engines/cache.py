@@ -6,6 +6,8 @@ They stay out of the bundle: an engine is machine code for one device, and a bun
 import hashlib
 import io
 import logging
+import os
+import re
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -14,6 +16,7 @@ import msgspec
 from filelock import FileLock
 
 from vedette.bundle import Bundle, Ranges
+from vedette.errors import InputError
 from vedette.runtime.backends.base import Backend, Precision
 from vedette.storage import cache_folder, write_atomically
 
@@ -27,9 +30,10 @@ def compiled_engines(
 ) -> dict[str, bytes]:
     """From the cache, or built now. The file's name covers all that an engine is tied to, so no stale one is read."""
     manifest = bundle.manifest
+    pinned = _pinned_boundaries()
     staged = bool(manifest.calibration and manifest.calibration.exit_rule)
-    recipe = [manifest.graphs, manifest.checks, staged, _builder_checksum(), backend.identity(), backend.max_batch]
-    recipe += [precision, backend.members_per_group]
+    recipe = [manifest.frame.shape, manifest.tiers, staged, _builder_checksum(), backend.identity(), backend.max_batch]
+    recipe += [precision, backend.members_per_group, pinned]
     recipe += [ranges, backend.int8_style] if precision == "int8" else []
     path = cache_folder("engines") / f"{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:32]}.zip"
     if engines := _read(path):
@@ -41,7 +45,7 @@ def compiled_engines(
 
         log.info("building %s engines with %s", precision, backend.identity())
         derivation = derive.Derivation(bundle, precision, backend.int8_style, ranges, backend.members_per_group)
-        graphs = derivation.engine_graphs(stages.plan(derivation, backend))
+        graphs = derivation.engine_graphs(stages.plan(derivation, backend, pinned))
         engines = {name: backend.compile(graph) for name, graph in graphs.items()}
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
@@ -49,6 +53,14 @@ def compiled_engines(
                 archive.writestr(name, engine)
         write_atomically(path, content.getvalue())
     return engines
+
+
+def _pinned_boundaries() -> list[int]:
+    """$VEDETTE_STAGES: the numbers of members after which a frame may leave, for devices that must agree exactly."""
+    text = os.environ.get("VEDETTE_STAGES", "")
+    if text and not re.fullmatch(r"[1-9][0-9]{0,5}(,[1-9][0-9]{0,5})*", text):
+        raise InputError(f"got VEDETTE_STAGES={text!r}; expected numbers of members with commas between, such as 1,3")
+    return sorted({int(each) for each in text.split(",") if each})
 
 
 def _read(path: Path) -> dict[str, bytes] | None:

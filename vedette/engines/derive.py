@@ -17,6 +17,12 @@ from vedette.export.passes.fuse import fuse
 from vedette.export.passes.group import group
 from vedette.export.passes.half import to_half
 from vedette.runtime.backends.base import Int8Style, Precision
+from vedette.runtime.cascade.ensemble import stage_name
+
+
+def network(bundle: Bundle, stored: StoredFile) -> onnx.ModelProto:
+    """A stored graph, made to take the bundle's frames if it has a size of its own."""
+    return rewrites.fed_from(graphs.parse(bundle.read(stored)), bundle.manifest.frame.shape)
 
 
 @dataclass(frozen=True)
@@ -31,14 +37,11 @@ class Derivation:
 
     def engine_graphs(self, boundaries: Sequence[int]) -> dict[str, bytes]:
         """Each engine's name and graph, in the order that they run. Boundaries 0, 2, 5 make stages of 2 and 3."""
-        manifest = self.bundle.manifest
         named = {}
-        if manifest.autoencoder:
-            model = self._network(manifest.autoencoder)
-            named["autoencoder"] = self._finish(rewrites.with_rmse(model) if "rmse" in manifest.checks else model)
-        if manifest.gate:
-            named["gate"] = self._finish(self._network(manifest.gate))
-        return named | {f"members-{start}-{stop}": self.stage(start, stop) for start, stop in pairwise(boundaries)}
+        for tier in self.bundle.manifest.tiers[:-1]:
+            model = self._quantised(self._read(tier.graphs[0]), tier.graphs)
+            named[tier.kind] = self._finish(rewrites.with_rmse(model) if "rmse" in tier.checks else model)
+        return named | {stage_name(start, stop): self.stage(start, stop) for start, stop in pairwise(boundaries)}
 
     def stage(self, start: int, stop: int) -> bytes:
         stored, models = self.bundle.manifest.members[start:stop], self._members[start:stop]
@@ -57,11 +60,8 @@ class Derivation:
     def _members(self) -> list[onnx.ModelProto]:
         return [self._read(member) for member in self.bundle.manifest.members]
 
-    def _network(self, stored: StoredFile) -> onnx.ModelProto:
-        return self._quantised(self._read(stored), [stored])
-
     def _read(self, stored: StoredFile) -> onnx.ModelProto:
-        return rewrites.crop_padded_taps(graphs.parse(self.bundle.read(stored)))
+        return rewrites.crop_padded_taps(network(self.bundle, stored))
 
     def _quantised(self, model: onnx.ModelProto, ranges_of: Sequence[StoredFile]) -> onnx.ModelProto:
         if self.precision != "int8" or not self.style:
@@ -69,8 +69,7 @@ class Derivation:
         return int8.quantise(model, int8.widest([self.ranges[each.name] for each in ranges_of]), self.style)
 
     def _finish(self, model: onnx.ModelProto) -> bytes:
-        half = self.precision == "fp16" or (self.precision == "int8" and self.style and self.style.half)
-        model = to_half(model) if half else model
+        model = to_half(model) if self.precision == "fp16" else model
         if self.precision == "int8" and self.style and not self.style.unsigned:  # signed Q/DQ is TensorRT's
             lint.check(model)
         return model.SerializeToString()

@@ -1,18 +1,15 @@
 """Reference outputs: frames with their FP32 scores, against which every engine is checked on its own device."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import Check
 from vedette.errors import BundleError, EngineError
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
-from vedette.runtime.cascade.fusion import Votes
-from vedette.runtime.cascade.outcome import Outcome
+from vedette.runtime.cascade.outcome import Scorecard, Thresholds
 
 MAX_CHANGED_SHARE = 0.02
 MAX_SCORE_DRIFT = 0.1
@@ -28,29 +25,24 @@ class Agreement(NamedTuple):
 def check(cascade: Cascade) -> Agreement:
     """Raises EngineError if the engines stray from the bundle's reference."""
     bundle = cascade.bundle
-    stored = bundle.arrays(bundle.calibration.reference)
-    expected = Outcome(len(stored["frames"]), bundle.manifest.checks, {})
-    expected.scores, expected.labels = stored["scores"], stored["labels"]
-    # Every frame gets every score: otherwise a broken tier could hide behind a sound one.
-    votes: list[Votes] = []
-    actual = cascade.run(stored["frames"], {}, votes)
-    if votes and (outputs := votes[0].shape[2] - 2) != len(bundle.manifest.classes):
-        raise BundleError(
-            f"{bundle.folder} names {len(bundle.manifest.classes)} classes, but its members have {outputs}"
-        )
+    stored, classes = bundle.arrays(bundle.calibration.reference), bundle.manifest.classes
+    expected = Scorecard.of_table(bundle.manifest.checks, stored["scores"], stored["labels"])
+    actual, votes = cascade.score(stored["frames"])  # not `judge`, in which a broken tier could hide behind a sound one
+    if (outputs := votes.logits.shape[2]) != len(classes):
+        raise BundleError(f"{bundle.folder} names {len(classes)} classes, but its members have {outputs}")
     agreement = compare(actual, expected, bundle.calibration.thresholds)
-    _check_buckets(cascade, stored["frames"], expected)
+    _check_buckets(cascade, stored["frames"], expected.table)
     return agreement
 
 
-def compare(actual: Outcome, expected: Outcome, thresholds: Mapping[Check, float]) -> Agreement:
+def compare(actual: Scorecard, expected: Scorecard, thresholds: Thresholds) -> Agreement:
     frames = len(actual.labels)
-    differs = actual.under(thresholds).answers != expected.under(thresholds).answers
+    differs = actual.answers(thresholds) != expected.answers(thresholds)
     changed = int(differs.sum()) if thresholds else 0  # with nothing rejected, unknowns get arbitrary labels
     if changed > max(1, MAX_CHANGED_SHARE * frames):
         raise EngineError(f"it changes {changed} of {frames} reference decisions; at most {MAX_CHANGED_SHARE:.0%} may")
-    drifts = np.abs(actual.scores - expected.scores).mean(axis=1) / _spreads(expected)
-    for name, drift in zip(actual.checks, drifts, strict=True):
+    drifts = np.abs(actual.table - expected.table).mean(axis=1) / _spreads(expected.table)
+    for name, drift in zip(actual.scores, drifts, strict=True):
         if not drift <= MAX_SCORE_DRIFT:
             raise EngineError(
                 f"its {name} scores are {drift:.2f} standard deviations off; at most {MAX_SCORE_DRIFT} may"
@@ -58,15 +50,15 @@ def compare(actual: Outcome, expected: Outcome, thresholds: Mapping[Check, float
     return Agreement(frames, changed, float(drifts.max()))
 
 
-def _check_buckets(cascade: Cascade, frames: Pixels, expected: Outcome) -> None:
+def _check_buckets(cascade: Cascade, frames: Pixels, expected: NDArray[np.float64]) -> None:
     """A GPU runs other kernels for each batch size, and the reference as a whole reaches only one or two of them."""
     for size in cascade.backend.buckets:
         batches = np.resize(np.arange(len(frames)), (math.ceil(_FRAMES_PER_BUCKET / size), size))
-        errors = np.hstack([cascade.run(frames[rows], {}).scores - expected.scores[:, rows] for rows in batches])
+        errors = np.hstack([cascade.score(frames[rows])[0].table - expected[:, rows] for rows in batches])
         drift = (np.abs(errors).mean(axis=1) / _spreads(expected)).max()
         if not drift <= 2 * MAX_SCORE_DRIFT:  # looser, because the mean is over fewer frames
             raise EngineError(f"in batches of {size}, its scores are {drift:.2f} standard deviations off")
 
 
-def _spreads(expected: Outcome) -> NDArray[np.float64]:
-    return np.maximum(expected.scores.std(axis=1), 0.05 * np.abs(expected.scores).mean(axis=1) + 1e-6)
+def _spreads(table: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.maximum(table.std(axis=1), 0.05 * np.abs(table).mean(axis=1) + 1e-6)

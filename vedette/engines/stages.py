@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.engines.derive import Derivation
+from vedette.export import graphs
 from vedette.runtime.backends.base import Backend
-from vedette.runtime.cascade.fusion import stack_votes, summarise
+from vedette.runtime.backends.onnx_input import input_row
+from vedette.runtime.cascade.fusion import Votes, summarise
 
 StageCost = Callable[[int, float], float]
 """Seconds for a stage of so many members, on so many frames."""
@@ -22,12 +24,14 @@ _PROBE_FRAMES = 1, 4, 16
 _UNKNOWN_UNSETTLED = 0.01  # beyond the known frames that calibration saw go on
 
 
-def plan(derivation: Derivation, backend: Backend) -> list[int]:
-    """Stage boundaries, from 0 to the number of members."""
+def plan(derivation: Derivation, backend: Backend, pinned: Sequence[int] = ()) -> list[int]:
+    """Stage boundaries, from 0 to the number of members. Unless some are `pinned`, they follow from timings."""
     manifest = derivation.bundle.manifest
     rule = manifest.calibration and manifest.calibration.exit_rule
     if not rule:
         return [0, len(manifest.members)]
+    if pinned:
+        return [0, *(each for each in pinned if each < len(manifest.members)), len(manifest.members)]
     return cheapest_boundaries(rule.unsettled, measure(derivation, backend), backend.max_batch)
 
 
@@ -43,12 +47,11 @@ def measure(derivation: Derivation, backend: Backend) -> StageCost:
 
 def _time_stage(graph: bytes, backend: Backend, sizes: list[int]) -> NDArray[np.float64]:
     engine, device = backend.load(backend.compile(graph)), backend.device
+    row = input_row(graphs.parse(graph).graph)
 
     def best_seconds(frames: int) -> float:
-        batch = device.upload(np.zeros((frames, *backend.frame_shape), np.uint8))
-        runs = timeit.repeat(
-            lambda: summarise(stack_votes(None, *map(device.download, engine(batch))).mean(axis=1)), number=1, repeat=8
-        )
+        batch = device.blank(frames, *row)
+        runs = timeit.repeat(lambda: summarise(Votes(*map(device.download, engine(batch))).mean()), number=1, repeat=8)
         return min(runs)
 
     return np.array([best_seconds(size) for size in sizes])

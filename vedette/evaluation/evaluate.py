@@ -6,18 +6,19 @@ from functools import cached_property
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score
 
 from vedette.bundle import ENSEMBLE_CHECKS, Check
 from vedette.calibration import thresholds
-from vedette.calibration.calibrate import score, shares_of
+from vedette.calibration.fit import shares_of
+from vedette.calibration.measure import score
+from vedette.calibration.metrics import Separation, separation
 from vedette.data import large_arrays
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
-from vedette.evaluation.metrics import Separation, separation
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import scores_of, summarise
+from vedette.runtime.cascade.outcome import passes
 
 
 class Summary(msgspec.Struct):
@@ -43,12 +44,13 @@ class Summary(msgspec.Struct):
 class Evaluation:
     def __init__(self, cascade: Cascade, known: Dataset, unknown: Pixels) -> None:
         self.bundle = bundle = cascade.bundle
-        self.backend, self.precision = cascade.backend_name, cascade.precision
+        self.backend, self.precision = str(cascade.options.backend), str(cascade.options.precision)
         self.frames = large_arrays.concatenate([known.frames, unknown])
         self.truth = np.r_[_labels_in(bundle.manifest.classes, known), np.full(len(unknown), -1)]
         self.is_known = self.truth >= 0
-        self.complete, self.votes = score(cascade, self.frames)
-        self.served = cascade.run(self.frames, bundle.calibration.thresholds)
+        scored = score(cascade, self.frames)
+        self.complete, self.votes = scored.card, scored.votes
+        self.served = cascade.judge(self.frames, bundle.calibration.thresholds)
         self.is_right = self.complete.labels == self.truth
         self.checks = list(bundle.calibration.thresholds)
         stored = bundle.arrays(bundle.calibration.scores)["scores"]
@@ -59,8 +61,8 @@ class Evaluation:
 
         Frames that fail at the highest `keep` that calibration supports are ranked by how far they fall short.
         """
-        scores, settings = self.complete.scores_by_check, thresholds.sweep(self._calibration_scores, shares_of(checks))
-        survived = np.sum([thresholds.passes(scores, each) for each in settings], axis=0)
+        scores, settings = self.complete.scores, thresholds.sweep(self._calibration_scores, shares_of(checks))
+        survived = np.sum([passes(scores, each) for each in settings], axis=0)
         margins = [
             (scores[name] - settings[0][name]) / (self._calibration_scores[name].std() + 1e-9) for name in checks
         ]
@@ -72,7 +74,7 @@ class Evaluation:
         return {
             "cascade": self.strictness_survived(self.checks),
             "unguarded": self.strictness_survived(unguarded),
-            **{str(check): scores for check, scores in self.complete.scores_by_check.items()},
+            **self.complete.scores,
         }
 
     def measure(self, scores: NDArray[np.generic]) -> Separation:
@@ -80,7 +82,7 @@ class Evaluation:
 
     def by_members(self, members: int) -> tuple[float, Separation]:
         """Accuracy, and the separation of the last check, when only the first members are averaged."""
-        labels, statistics = summarise(self.votes[:, :members].mean(axis=1, dtype=np.float64))
+        labels, statistics = summarise(self.votes[:, :members].mean())
         is_right = labels == self.truth
         scores = scores_of(statistics)[self.checks[-1]]
         return float(is_right[self.is_known].mean()), separation(scores, self.is_known, is_right)
@@ -100,17 +102,17 @@ class Evaluation:
             precision=self.precision,
             known_frames=int(known.sum()),
             unknown_frames=int((~known).sum()),
-            accuracy=float(accuracy_score(self.truth[known], self.complete.labels[known])),
+            accuracy=float(self.is_right[known].mean()),
             cascade=measured.pop("cascade"),
             unguarded=measured.pop("unguarded"),
             by_check=measured,
             knowns_kept=float(kept.sum() / known.sum()),
-            accuracy_when_kept=float(accuracy_score(self.truth[kept], answers[kept])) if kept.any() else None,
+            accuracy_when_kept=float((self.truth == answers)[kept].mean()) if kept.any() else None,
             unknowns_accepted=float((answers[~known] >= 0).mean()),
             knowns_rejected_by=rejected_by(known),
             unknowns_rejected_by=rejected_by(~known),
             members_per_known_frame=float(self.served.members[known].mean()),
-            changed_by_early_exit=float((answers != self.complete.under(self.served.thresholds).answers).mean()),
+            changed_by_early_exit=float((answers != self.complete.answers(self.served.thresholds)).mean()),
         )
 
 

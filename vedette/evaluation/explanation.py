@@ -9,7 +9,7 @@ import numpy as np
 from vedette.errors import EngineError
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
-from vedette.runtime.cascade.fusion import Votes
+from vedette.runtime.cascade.outcome import clears
 from vedette.runtime.decision import Decision
 from vedette.runtime.monitor import pictures
 
@@ -48,24 +48,24 @@ def explain(cascade: Cascade, image: Pixels) -> Explanation:
     (decision,) = cascade.decide(frames)
     if decision.status == "error":
         raise EngineError(f"{decision.reason}; see `vedette doctor`")
-    votes: list[Votes] = []
-    unhindered = cascade.run(frames, {}, votes).scores_by_check
-    if not votes:
+    unhindered, votes = cascade.score(frames)
+    if not np.isfinite(unhindered.table).all():
         raise EngineError("an engine gave a score that is not a finite number; see `vedette doctor`")
 
     scores = []
     for check in manifest.checks:
-        value, threshold = decision.scores.get(check, float(unhindered[check][0])), found.thresholds.get(check)
+        value, threshold = decision.scores.get(check, float(unhindered.scores[check][0])), found.thresholds.get(check)
         if check not in decision.scores:
             result = "not reached"
         elif threshold is None:
             result = "not checked"
         else:  # the decision's scores are rounded, so it has the last word
-            fails = check == decision.reason or (decision.status == "rejected" and value < round(threshold, 5))
+            is_low = not clears(np.array(value), round(threshold, 5))
+            fails = check == decision.reason or (decision.status == "rejected" and is_low)
             result = "failed" if fails else "passed"
         scores.append(Score(check, value, threshold, found.deciles[check], result))
 
-    logits = cascade.fusion.means(votes[0][:, : decision.members or None])[0, :-2]
+    logits = cascade.ensemble.fusion(votes[:, : decision.members or None]).logits[0]
     odds = np.exp(logits - logits.max())
     likeliest = np.argsort(-odds, kind="stable")[:_CLASSES_SHOWN]
     top_classes = [(manifest.classes[label], float(odds[label] / odds.sum())) for label in likeliest]

@@ -28,7 +28,7 @@ def roc_curves(evaluation: Evaluation) -> Figure:
 
 
 def score_histograms(evaluation: Evaluation) -> Figure:
-    scores = evaluation.complete.scores_by_check
+    scores = evaluation.complete.scores
     figure = Figure((11, 5.6 if len(scores) > 3 else 2.9), layout="constrained")
     for index, (check, values) in enumerate(scores.items()):
         axes = figure.add_subplot(-(-len(scores) // 3), 3, index + 1, title=check, yscale="log")
@@ -67,7 +67,7 @@ def confusion(evaluation: Evaluation) -> Figure:
 
 
 def against_members(evaluation: Evaluation) -> Figure:
-    sizes = range(1, evaluation.votes.shape[1] + 1)
+    sizes = range(1, evaluation.votes.members + 1)
     accuracies, separations = zip(*map(evaluation.by_members, sizes), strict=True)
     figure = Figure((11, 3.2), layout="constrained")
     series = {"accuracy on knowns": accuracies, f"AUROC of {evaluation.checks[-1]}": [s.auroc for s in separations]}

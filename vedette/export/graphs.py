@@ -1,12 +1,16 @@
 """Small helpers for editing ONNX graphs."""
 
-from collections.abc import Iterable
+import copy
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+from onnx_ir.passes import common as passes
 
 from vedette.errors import BundleError
 
@@ -61,6 +65,72 @@ def assemble(
         node.ClearField("doc_string")
         node.ClearField("metadata_props")  # exporters leave stack traces with local paths here
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+
+
+def editable(model: onnx.ModelProto) -> ir.Graph:
+    """From a copy, since onnx-ir renames constants in the model that it was given."""
+    return ir.from_proto(copy.deepcopy(model)).graph
+
+
+class Builder:
+    """Adds nodes to an onnx-ir graph, as `build("Add", x, np.float32(1))`. What is not a Value becomes a constant."""
+
+    def __init__(self, graph: ir.Graph, prefix: str = "") -> None:
+        self.graph = graph
+        self._names = (f"{prefix}t{number}" for number in itertools.count())
+
+    @classmethod
+    def taking(cls, name: str, dtype: ir.DataType, row_shape: Sequence[int], prefix: str = "") -> "Builder":
+        source = ir.val(name, dtype, ["batch", *row_shape])
+        return cls(ir.Graph([source], [], nodes=[], opset_imports={"": OPSET}, name="vedette"), prefix)
+
+    def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> ir.Value:
+        node = ir.node(
+            operator, [each if isinstance(each, ir.Value) else self._constant(each) for each in inputs], attributes
+        )
+        node.outputs[0].name = name or next(self._names)
+        self.graph.append(node)
+        return node.outputs[0]
+
+    def include(self, other: ir.Graph, source: ir.Value, prefix: str = "") -> list[ir.Value]:
+        """Move another graph's nodes here, reading `source` in place of its input. Returns its outputs."""
+        nodes, constants, outputs = list(other), list(other.initializers.values()), list(other.outputs)
+        other.inputs[0].replace_all_uses_with(source)
+        other.outputs.clear()
+        other.initializers.clear()
+        other.remove(nodes)
+        for value in (*constants, *(value for node in nodes for value in node.outputs)):
+            value.name = f"{prefix}{value.name}"
+        self.graph.extend(nodes)
+        for value in constants:
+            self.graph.register_initializer(value)
+        return outputs
+
+    def finish(self, *outputs: ir.Value, share_work: bool = False) -> onnx.ModelProto:
+        """Without what no output depends on. `share_work` also merges equal constants and equal nodes."""
+        self.graph.outputs[:] = outputs
+        model = ir.Model(self.graph, ir_version=IR_VERSION)
+        if share_work:
+            passes.DeduplicateHashedInitializersPass()(model)
+            passes.CommonSubexpressionEliminationPass()(model)
+        graph = ir.to_proto(model).graph
+        return assemble(graph.node, constants(graph), graph.input, graph.output)
+
+    def _constant(self, content: Any) -> ir.Value:
+        value = ir.val(next(self._names), const_value=ir.tensor(np.asarray(content)))
+        self.graph.register_initializer(value)
+        return value
+
+
+def as_batch(value: ir.Value, dtype: ir.DataType, *sizes: int) -> ir.Value:
+    """Declare an output's type."""
+    value.dtype, value.shape = dtype, ir.Shape(["batch", *sizes])
+    return value
+
+
+def row_shape(value: ir.Value) -> tuple[Any, ...]:
+    assert value.shape is not None
+    return tuple(value.shape)[1:]
 
 
 def tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:

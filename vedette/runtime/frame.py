@@ -1,13 +1,14 @@
 """One image on its way to a decision, with what is to be echoed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from vedette import images
+from vedette.bundle import Bundle
 from vedette.errors import InputError
-from vedette.images import Color, FrameFormat, Pixels
+from vedette.images import Box, Color, FrameFormat, Pixels
 from vedette.runtime.decision import Decision
 from vedette.runtime.transport import wire
 
@@ -17,7 +18,7 @@ class Frame(msgspec.Struct):
     color: Color = "rgb"
     stream: Any = None
     meta: Any = None
-    roi: tuple[int, int, int, int] | None = None  # x, y, width, height
+    roi: Box | None = None
 
     def pack(self, number: int) -> tuple[bytes, bytes]:
         header = wire.Header(color=self.color, roi=self.roi, stream=self.stream, id=number, meta=self.meta)
@@ -30,9 +31,7 @@ class Frame(msgspec.Struct):
 
     def fit(self, frame_format: FrameFormat) -> Pixels:
         """What a server would make of it."""
-        image = self._image()
-        pixels, color = (images.decode(image), "rgb") if isinstance(image, bytes) else (image, self.color)
-        return frame_format.fit(wire.crop(pixels, self.roi), color)  # type: ignore[arg-type]
+        return frame_format.fit(self._image(), self.color, self.roi)
 
     def refusal(self, number: int, error: InputError) -> Decision:
         return Decision(stream=self.stream, id=number, status="error", reason=str(error), meta=self.meta)
@@ -44,3 +43,8 @@ class Frame(msgspec.Struct):
         if isinstance(image, InputError):
             raise image
         return bytes(image) if isinstance(image, bytearray | memoryview) else np.asarray(image)
+
+
+def decide_each(items: Any, color: Color, bundle: Bundle, decide: Callable[[Pixels], list[Decision]]) -> list[Decision]:
+    """For a caller in this process: bring its images to the bundle's format, and decide them."""
+    return decide(bundle.manifest.frame.fit_all(items, color))

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.calibration import thresholds
-from vedette.calibration.calibrate import DEFAULT_KEEP, least_cuts
+from vedette.calibration.calibrate import DEFAULT_KEEP
+from vedette.calibration.fit import least_cuts
 from vedette.data import datasets, large_arrays
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError

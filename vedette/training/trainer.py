@@ -11,9 +11,9 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
+from vedette.cores import thread_count
 from vedette.data import confusers, large_arrays
 from vedette.progress import progress
-from vedette.runtime.backends.cpu import thread_count
 from vedette.training import losses, watchdog
 from vedette.training.loop import Network, Run
 from vedette.training.material import Material

@@ -82,7 +82,7 @@ def test_a_bundle_with_no_gate_of_its_own_refuses_a_failed_camera(tmp_path, know
     cascade = vedette.load(tmp_path)
     faults = [*FRAMES, *(np.full((16, 24, 3), colour, np.uint8) for colour in (0, 255, (0, 0, 200)))]
     assert {each.reason for each in cascade.classify(faults)} == {"gate"}
-    assert cascade.precision == "fp32"
+    assert cascade.options.precision == "fp32"
 
 
 def test_a_magnitude_that_favours_unknowns_gets_no_threshold(tmp_path):

@@ -7,14 +7,8 @@ import numpy as np
 
 import vedette
 from vedette.data import signs
-from vedette.engines import stages
 
 BUNDLE = Path(vedette.__file__).parent / "demo_bundle"
-
-
-def fix_stages(monkeypatch):
-    """One member, then the rest. Left alone, the stages follow timings, and would differ between runs and backends."""
-    monkeypatch.setattr(stages, "plan", lambda derivation, backend: [0, 1, len(derivation.bundle.manifest.members)])
 
 
 @functools.cache

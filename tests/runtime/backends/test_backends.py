@@ -4,12 +4,16 @@ import math
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from tests.runtime.backends.demo import BUNDLE, fix_stages, mixed_frames
+from tests.runtime.backends.demo import BUNDLE, mixed_frames
 from tests.runtime.backends.hardware import skip_without_gpu
+from tests.runtime.cascade.split_bundle import whole_and_split
+from vedette.bundle import Bundle
 from vedette.engines import build, doctor
 from vedette.errors import BackendUnavailableError
 from vedette.runtime import backends
+from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.cpu import CpuDevice
 
 skip_without_gpu()
@@ -39,7 +43,6 @@ def assert_same(actual, expected):
 @pytest.fixture
 def cpu(monkeypatch, tmp_path):
     monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path))
-    fix_stages(monkeypatch)
     return build.load(BUNDLE, "onnxruntime", "fp32")
 
 
@@ -48,18 +51,18 @@ def test_fp32_gives_the_cpus_decisions(backend, cpu):
     frames, thresholds = mixed_frames(3 * MAX_BATCH + 2), cpu.bundle.calibration.thresholds
     with load(backend, "fp32") as gpu:
         for count in (0, 1, 2, 4, 5, 16, 17, MAX_BATCH, len(frames), 1):  # each edge of each bucket
-            assert_same(gpu.run(frames[:count], thresholds), cpu.run(frames[:count], thresholds))
-        medians = {check: np.median(scores) for check, scores in cpu.run(frames, {}).scores_by_check.items()}
-        assert_same(gpu.run(frames, medians), cpu.run(frames, medians))
+            assert_same(gpu.judge(frames[:count], thresholds), cpu.judge(frames[:count], thresholds))
+        medians = {check: np.median(scores) for check, scores in cpu.score(frames)[0].scores.items()}
+        assert_same(gpu.judge(frames, medians), cpu.judge(frames, medians))
         for check in cpu.bundle.manifest.checks:  # no survivors
-            assert_same(gpu.run(frames[:5], {check: math.inf}), cpu.run(frames[:5], {check: math.inf}))
+            assert_same(gpu.judge(frames[:5], {check: math.inf}), cpu.judge(frames[:5], {check: math.inf}))
 
 
 @pytest.mark.parametrize(("backend", "precision"), [("tensorrt", "int8"), ("tensorrt", "fp16"), ("torch", "fp16")])
 def test_lower_precisions_pass_their_check_and_agree(backend, precision, cpu):
     frames, thresholds = mixed_frames(100), cpu.bundle.calibration.thresholds
     with load(backend, precision, max_batch=4) as gpu:
-        assert (gpu.run(frames, thresholds).answers != cpu.run(frames, thresholds).answers).sum() <= 2
+        assert (gpu.judge(frames, thresholds).answers != cpu.judge(frames, thresholds).answers).sum() <= 2
 
 
 @pytest.mark.parametrize("backend", ["tensorrt", "torch"])
@@ -67,9 +70,9 @@ def test_a_reload_opens_the_next_backend_before_closing_the_last(backend, cpu):
     frames = mixed_frames(3)
     old = load(backend, "fp32", max_batch=16)
     with load(backend, "fp32", max_batch=16) as new:
-        assert_same(old.run(frames, {}), cpu.run(frames, {}))
+        assert_same(old.judge(frames, {}), cpu.judge(frames, {}))
         old.close()
-        assert_same(new.run(frames, {}), cpu.run(frames, {}))
+        assert_same(new.judge(frames, {}), cpu.judge(frames, {}))
 
 
 def test_with_nothing_chosen_it_runs_on_the_gpu():
@@ -81,3 +84,18 @@ def test_the_doctor_runs_the_kernels():
     findings = {finding.subject: finding for finding in doctor.examine()}
     assert findings["CUDA kernels"].status == "ok", findings
     assert {"Driver", "PyCUDA", "CUDA (NVRTC)", "TensorRT"} < findings.keys()
+
+
+@pytest.mark.parametrize("backend", ["tensorrt", "torch"])
+def test_tiers_read_features_and_frames_of_their_own_size_on_the_device(backend, cpu, tmp_path):
+    _, split = whole_and_split(tmp_path / "bundle")
+    larger = replace(split.manifest.frame, height=40, width=48)
+    rule = replace(cpu.bundle.calibration.exit_rule, spreads=[(5, 1, 0.1)], unsettled=[0.5])
+    calibration = replace(cpu.bundle.calibration, exit_rule=rule)
+    bundle = Bundle(split.folder, replace(split.manifest, frame=larger, calibration=calibration))
+    frames, thresholds = larger.fit_all(mixed_frames(30)), calibration.thresholds
+    expected = build.first_that_passes(bundle, EngineOptions("onnxruntime", "fp32")).judge(frames, thresholds)
+    assert set(expected.members) == {0, 1, 2}  # so that features are gathered too
+    load(backend, "fp32", max_batch=4).close()
+    with build.first_that_passes(bundle, EngineOptions(backend, "fp32", 16)) as gpu:
+        assert_same(gpu.judge(frames, thresholds), expected)

@@ -1,4 +1,3 @@
-import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,10 +8,15 @@ from skimage.metrics import structural_similarity
 import vedette
 from vedette.data import signs
 from vedette.runtime.backends.onnxruntime import open_session
+from vedette.runtime.cascade.cascade import Cascade
 
 
 def answers(decisions):
     return [(decision.label, decision.reason) for decision in decisions]
+
+
+def with_gate(cascade, engine):
+    return Cascade(cascade.bundle, cascade.backend, cascade.options, {**cascade.engines, "gate": engine})
 
 
 @pytest.fixture(scope="module")
@@ -76,16 +80,14 @@ def test_threads_that_share_a_cascade_get_their_own_decisions(cpu_cascade, mixed
 
 def test_only_survivors_reach_the_next_tier(exact, mixed_frames):
     seen = []
-    watched = copy.copy(exact)
-    watched.engines = {**exact.engines, "gate": lambda frames: seen.append(frames) or exact.engines["gate"](frames)}
+    watched = with_gate(exact, lambda frames: seen.append(frames) or exact.engines["gate"](frames))
     decisions = watched.classify(mixed_frames)
     assert np.array_equal(np.concatenate(seen), mixed_frames[[each.reason != "ssim" for each in decisions]])
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_score_that_is_no_number_is_an_error(exact, known_signs, value):
-    broken = copy.copy(exact)
-    broken.engines = {**exact.engines, "gate": lambda frames: [np.r_[value, np.ones(len(frames) - 1)]]}
+    broken = with_gate(exact, lambda frames: [np.r_[value, np.ones(len(frames) - 1)]])
     first, second = broken.classify(known_signs[0][:2])
     assert (first.status, first.label, second.status) == ("error", None, "accepted")
 

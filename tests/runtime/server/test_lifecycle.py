@@ -6,14 +6,17 @@ import json
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import msgspec
+import numpy as np
 import pytest
 import zmq
 
+import vedette
 from tests.runtime.service import PATIENCE_S, Server, frames, marked, message, read, until, verdicts
 from vedette import Client
-from vedette.bundle import Bundle
+from vedette.bundle import Bundle, store_arrays
 from vedette.errors import TransportError
 from vedette.runtime.server.process import serving
 
@@ -37,8 +40,7 @@ def test_sigterm_answers_what_was_sent_and_systemd_is_told(demo_bundle, open_soc
 def test_reloads_lose_no_frame_and_a_bad_bundle_leaves_the_old_one(demo_bundle, tmp_path, open_socket, expected):
     old = Bundle.open(shutil.copytree(demo_bundle, tmp_path / "bundle"))
     shouted = [name.upper() for name in old.manifest.classes]
-    other_format = msgspec.structs.replace(old.manifest.frame, resize="linear")
-    new = dataclasses.replace(old, manifest=msgspec.structs.replace(old.manifest, classes=shouted, frame=other_format))
+    new = dataclasses.replace(old, manifest=msgspec.structs.replace(old.manifest, classes=shouted))
     with Server(old.folder) as server, ThreadPoolExecutor(1) as pool:
         dealer, decisions = open_socket(zmq.DEALER, server.address), []
 
@@ -63,6 +65,52 @@ def test_reloads_lose_no_frame_and_a_bad_bundle_leaves_the_old_one(demo_bundle, 
     for decision, (status, label) in zip(decisions, itertools.cycle(expected)):
         shouting = label and decision["bundle"] == new.id
         assert (decision["status"], decision["label"]) == (status, label.upper() if shouting else label)
+
+
+def test_a_reload_to_another_frame_size_answers_queued_frames_at_the_size_they_were_read(bundle_copy, open_socket):
+    old, replace = Bundle.open(bundle_copy), msgspec.structs.replace
+    doubled = replace(old.manifest.frame, height=64, width=64)
+    reference = old.arrays(old.calibration.reference)
+    reference["frames"] = reference["frames"].repeat(2, axis=1).repeat(2, axis=2)
+    calibration = replace(old.calibration, reference=store_arrays(bundle_copy, "reference", **reference))
+    new = Bundle(bundle_copy, replace(old.manifest, frame=doubled, calibration=calibration))
+    sent = np.concatenate([frames(), [marked("slow")] * 100])
+    with Server(bundle_copy) as server, ThreadPoolExecutor(1) as pool:
+        expected = {old.id: verdicts(vedette.load(bundle_copy).classify(sent))}
+        new.save()
+        expected[new.id] = verdicts(vedette.load(bundle_copy).classify(sent))
+        dealer, decisions, reloading = open_socket(zmq.DEALER, server.address), [], None
+        for turn in itertools.count():
+            for number, frame in enumerate(sent):
+                dealer.send_multipart(message(frame, id=number))
+            decisions += read(dealer, len(sent) if turn > 2 else 0)  # three turns behind, so the queue is never empty
+            if decisions and decisions[-1]["bundle"] == new.id:
+                break
+            reloading = reloading or pool.submit(server.reload)
+        decisions += read(dealer, 3 * len(sent))
+    assert [bundle for bundle, _ in itertools.groupby(each["bundle"] for each in decisions)] == [old.id, new.id]
+    assert verdicts(decisions) == [expected[each["bundle"]][each["id"]] for each in decisions]
+    assert [each["id"] for each in decisions] == list(range(len(sent))) * (turn + 1)
+
+
+def test_the_probes_fail_while_loading_and_while_the_engine_hangs(bundle_copy, open_socket):
+    def probes():
+        return server.status_of("/healthz"), server.status_of("/readyz")
+
+    server = Server(bundle_copy, env={"UNHEALTHY_AFTER_S": "3", "HOLD_LOAD": str(bundle_copy / "hold")})
+    (bundle_copy / "hold").touch()
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        starting = pool.submit(stack.enter_context, server)
+        try:
+            until(lambda: None not in probes())
+            assert probes() == (200, 503)
+        finally:
+            (bundle_copy / "hold").unlink()
+            starting.result()
+        until(lambda: probes() == (200, 200))
+        open_socket(zmq.DEALER, server.address).send_multipart(message(marked("hung")))
+        until(lambda: probes() == (503, 503))
+        server.process.kill()
 
 
 def test_a_client_outlives_a_kill_and_a_fatal_fault_exits_non_zero(demo_bundle, expected):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
+import onnx_ir as ir
 from onnx import TensorProto, helper
 
 from vedette.errors import InputError
@@ -47,7 +47,7 @@ def tidy(model: onnx.ModelProto) -> onnx.ModelProto:
             node.ClearField("attribute")
     graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     output = helper.make_tensor_value_info(graph.output[0].name, TensorProto.FLOAT, None)
-    return onnx.compose.add_prefix(graphs.assemble(graph.node, constants, graph.input, [output]), "own/")
+    return graphs.assemble(graph.node, constants, graph.input, [output])
 
 
 def _sizes(value: onnx.ValueInfoProto) -> list[int]:
@@ -72,83 +72,65 @@ class Adapter:
         if any(ours != theirs > 0 for ours, theirs in zip(shape, declared_shape(model), strict=True)):
             raise InputError(f"it takes height, width and channels {declared_shape(model)}; the bundle has {shape}")
         self._shape, self._channels_last = shape, is_channels_last(model)
-        self._values: dict[str, NDArray[Any]] = graphs.constants(model.graph)
-        self._values["levels_mean"] = 255 * np.array(mean, np.float32).reshape(-1, 1, 1)
-        self._values["levels_std"] = 255 * np.array(std, np.float32).reshape(-1, 1, 1)
-        self._nodes: list[onnx.NodeProto] = []
-        self._pixels = self._add("Cast", graphs.INPUT_NAME, to=TensorProto.FLOAT)
-        planar = self._add("Transpose", self._pixels, perm=[0, 3, 1, 2])
-        normalised = self._add("Div", self._add("Sub", planar, "levels_mean"), "levels_std")
+        self._mean, self._std = (255 * np.array(each, np.float32).reshape(-1, 1, 1) for each in (mean, std))
+        self._build = build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, shape)
+        self._pixels = build("Cast", build.graph.inputs[0], to=TensorProto.FLOAT)
+        planar = build("Transpose", self._pixels, perm=[0, 3, 1, 2])
+        normalised = build("Div", build("Sub", planar, self._mean), self._std)
         if self._channels_last:
-            self._add("Transpose", normalised, perm=[0, 2, 3, 1])
-        self._nodes[-1].output[0] = model.graph.input[0].name
-        self._nodes += model.graph.node
-        self._output = model.graph.output[0].name
+            normalised = build("Transpose", normalised, perm=[0, 2, 3, 1])
+        (self._output,) = build.include(graphs.editable(model), normalised, "own/")
 
     def member(self) -> onnx.ModelProto:
         """With no training frames to measure a distance to, closeness is the energy score, log Σ exp logits."""
-        logits, features = self._last_linear_layer()
-        self._add("Flatten", logits, name="logits")
-        self._add("ReduceL2", self._add("Flatten", features), self._constant([1]), keepdims=0, name="magnitude")
-        top = self._add("ReduceMax", "logits", self._constant([1]))
-        total = self._add("ReduceSum", self._add("Exp", self._add("Sub", "logits", top)), self._constant([1]))
-        self._add("Squeeze", self._add("Add", self._add("Log", total), top), self._constant([1]), name="closeness")
-        return self._finish("logits", "magnitude", "closeness")
+        build, (last, features) = self._build, self._last_linear_layer()
+        logits = build("Flatten", last, name="logits")
+        magnitude = build("ReduceL2", build("Flatten", features), [1], keepdims=0, name="magnitude")
+        top = build("ReduceMax", logits, [1])
+        total = build("ReduceSum", build("Exp", build("Sub", logits, top)), [1])
+        closeness = build("Squeeze", build("Add", build("Log", total), top), [1], name="closeness")
+        return self._finish(logits, magnitude, closeness)
 
     def gate(self) -> onnx.ModelProto:
         """The network gives one logit for known, or two: unknown, then known."""
-        logits = self._add("Flatten", self._last_linear_layer()[0], name="gate_logits")
+        build = self._build
+        logits = build("Flatten", self._last_linear_layer()[0])
         count = _sizes(self._finish(logits).graph.output[0])[1]
         if count > 2:
             raise InputError(f"it has {count} outputs; expected a gate to have 1 or 2")
-        known = self._add("Sigmoid" if count == 1 else "Softmax", logits)
-        self._add("Gather", known, self._constant(count - 1), axis=1, name="probability")
-        return self._finish("probability")
+        known = build("Sigmoid" if count == 1 else "Softmax", logits)
+        return self._finish(build("Gather", known, count - 1, axis=1, name="probability"))
 
     def autoencoder(self) -> onnx.ModelProto:
         """The network returns an image in the layout and the scale of its input."""
-        image = self._add("Transpose", self._output, perm=[0, 3, 1, 2]) if self._channels_last else self._output
-        levels = self._add("Add", self._add("Mul", image, "levels_std"), "levels_mean")
-        for name, pixels in (
-            ("target", self._pixels),
-            ("reconstruction", self._add("Transpose", levels, perm=[0, 2, 3, 1])),
-        ):
-            clipped = self._add("Clip", pixels, self._constant(np.float32(0)), self._constant(np.float32(255)))
-            self._add(
-                "Cast", self._add("Add", clipped, self._constant(np.float32(0.5))), to=TensorProto.UINT8, name=name
-            )
-        model = self._finish("target", "reconstruction")
+        build = self._build
+
+        def as_frames(pixels: ir.Value, name: str) -> ir.Value:
+            clipped = build("Clip", pixels, np.float32(0), np.float32(255))
+            return build("Cast", build("Add", clipped, np.float32(0.5)), to=TensorProto.UINT8, name=name)
+
+        image = build("Transpose", self._output, perm=[0, 3, 1, 2]) if self._channels_last else self._output
+        rebuilt = build("Transpose", build("Add", build("Mul", image, self._std), self._mean), perm=[0, 2, 3, 1])
+        model = self._finish(as_frames(self._pixels, "target"), as_frames(rebuilt, "reconstruction"))
         if (shape := tuple(_sizes(model.graph.output[1])[1:])) != self._shape:
             raise InputError(f"it returns images of shape {shape}; expected an autoencoder to return {self._shape}")
         return model
 
-    def _last_linear_layer(self) -> tuple[str, str]:
+    def _last_linear_layer(self) -> tuple[ir.Value, ir.Value]:
         """Its output and its input: the logits, and the penultimate features."""
-        maker = {output: node for node in self._nodes for output in node.output}
-        node = maker[self._output]
+        node: Any = self._output.producer()
         while node.op_type in _AFTER_LOGITS:
-            node = maker[node.input[0]]
-        logits = node.output[0]
-        if node.op_type == "Add" and self._values.keys() & set(node.input):
-            node = maker[next(name for name in node.input if name not in self._values)]
+            node = node.inputs[0].producer()
+        logits = node.outputs[0]
+        if node.op_type == "Add" and any(each.is_initializer() for each in node.inputs):
+            node = next(each for each in node.inputs if not each.is_initializer()).producer()
         if node.op_type not in ("Gemm", "MatMul", "Conv"):
             raise InputError(f"it ends in {node.op_type}; expected a linear layer, whose input is the features")
-        return logits, node.input[0]
+        return logits, node.inputs[0]
 
-    def _add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
-        name = name or f"{operator.lower()}{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
-
-    def _constant(self, value: Any) -> str:
-        name = f"constant{len(self._values)}"
-        self._values[name] = np.asarray(value, getattr(value, "dtype", np.int64))
-        return name
-
-    def _finish(self, *names: str) -> onnx.ModelProto:
+    def _finish(self, *outputs: ir.Value) -> onnx.ModelProto:
         """Runs the graph, to learn its outputs' shapes and to see that a result does not depend on its batch."""
-        inputs = [graphs.batch_value(graphs.INPUT_NAME, TensorProto.UINT8, *self._shape)]
-        untyped = graphs.assemble(self._nodes, self._values, inputs, map(helper.make_empty_tensor_value_info, names))
+        untyped = self._build.finish(*outputs)
         session = open_session(untyped.SerializeToString())
         frames = np.random.default_rng(0).integers(0, 256, (3, *self._shape), np.uint8)
         try:
@@ -160,8 +142,6 @@ class Adapter:
                 raise InputError(
                     "its result for a frame depends on the batch; export it in eval mode, with a dynamic batch"
                 )
-        outputs = [
-            graphs.batch_value(name, helper.np_dtype_to_tensor_dtype(result.dtype), *result.shape[1:])
-            for name, result in zip(names, together, strict=True)
-        ]
-        return graphs.assemble(self._nodes, self._values, inputs, outputs)
+        for output, result in zip(outputs, together, strict=True):
+            graphs.as_batch(output, ir.DataType.from_numpy(result.dtype), *result.shape[1:])
+        return self._build.finish(*outputs)

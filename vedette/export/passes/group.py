@@ -46,7 +46,7 @@ class _Builder:
         self.weights = {name: np.stack([each[name] for each in constants]) for name in constants[0]}
         self.values: dict[str, NDArray[Any]] = {name: w[0] for name, w in self.weights.items() if (w == w[0]).all()}
         self.common = {"", *self.values}  # constants that every member has
-        self.shared = {graphs.INPUT_NAME}  # [frames, ...], the same for every member
+        self.shared = {members[0].graph.input[0].name}  # [frames, ...], the same for every member
         self.grouped: set[str] = set()  # [frames, members × channels, height, width]
         self.stacked: set[str] = set()  # [members × frames, ...]
         self.nodes: list[onnx.NodeProto] = []

@@ -1,12 +1,15 @@
 """Changes to one network's FP32 graph. Tensors keep their names, so its INT8 ranges still apply."""
 
-from typing import Any
-
 import numpy as np
 import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from vedette.errors import BundleError
 from vedette.export import graphs
+from vedette.runtime.backends.base import FrameShape
+from vedette.runtime.backends.onnx_input import input_row
 
 
 def crop_padded_taps(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -42,22 +45,34 @@ def crop_padded_taps(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def with_rmse(autoencoder: onnx.ModelProto) -> onnx.ModelProto:
     """The autoencoder with one output, 1 − RMSE / 255, in place of its two images."""
-    graph = autoencoder.graph
+    build = graphs.Builder(graphs.editable(autoencoder), "rmse/")
     # TensorRT allows no uint8 inside a graph, so Floor stands for the images' final casts.
-    before_cast = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Cast"}
-    nodes = [
-        helper.make_node("Floor", [before_cast[graph.output[0].name]], ["rmse/target"]),
-        helper.make_node("Floor", [before_cast[graph.output[1].name]], ["rmse/reconstruction"]),
-        helper.make_node("Sub", ["rmse/target", "rmse/reconstruction"], ["rmse/levels"]),
-        helper.make_node("Div", ["rmse/levels", "rmse/range"], ["rmse/error"]),
-        helper.make_node("Mul", ["rmse/error", "rmse/error"], ["rmse/squared"]),
-        helper.make_node("ReduceMean", ["rmse/squared", "rmse/axes"], ["rmse/mean"], keepdims=0),
-        helper.make_node("Sqrt", ["rmse/mean"], ["rmse/root"]),
-        helper.make_node("Sub", ["rmse/one", "rmse/root"], ["rmse"]),
-    ]
-    values: dict[str, Any] = graphs.constants(graph) | {
-        "rmse/range": np.array(255, np.float32),
-        "rmse/one": np.array(1, np.float32),
-        "rmse/axes": np.array([1, 2, 3], np.int64),
-    }
-    return graphs.assemble([*graph.node, *nodes], values, graph.input, [graphs.batch_value("rmse", TensorProto.FLOAT)])
+    casts = [image.producer() for image in build.graph.outputs]
+    target, rebuilt = (build("Floor", cast.inputs[0]) for cast in casts if cast)
+    error = build("Div", build("Sub", target, rebuilt), np.float32(255))
+    root = build("Sqrt", build("ReduceMean", build("Mul", error, error), [1, 2, 3], keepdims=0))
+    return build.finish(graphs.as_batch(build("Sub", np.float32(1), root, name="rmse"), ir.DataType.FLOAT))
+
+
+def fed_from(model: onnx.ModelProto, frame_shape: FrameShape) -> onnx.ModelProto:
+    """A graph that takes frames of another size gets them resized by area, on the device, from the one upload."""
+    row, dtype = input_row(model.graph)
+    if dtype != np.uint8 or row == frame_shape:
+        return model
+    graph = graphs.editable(model)
+    casts = graph.inputs[0].consumers()
+    if row[2:] != frame_shape[2:] or any(cast.op_type != "Cast" for cast in casts):
+        raise BundleError(f"a graph takes frames of {row}, which cannot be made from the bundle's {frame_shape}")
+    build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, frame_shape, "resize/")
+    planes = build("Transpose", build("Cast", build.graph.inputs[0], to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
+    down, across = (_area_weights(frame_shape[axis], row[axis]) for axis in (0, 1))
+    resized = build("MatMul", down, build("MatMul", planes, across.T.copy()))
+    levels = build("Floor", build("Add", resized, np.float32(0.5)))  # as the uint8 frames that it was trained on
+    return build.finish(*build.include(graph, build("Transpose", levels, perm=[0, 2, 3, 1])))
+
+
+def _area_weights(size: int, new_size: int) -> NDArray[np.float32]:
+    """[new_size, size]: how much of each new pixel each old one covers."""
+    edges, old = np.linspace(0, size, new_size + 1)[:, None], np.arange(size)
+    overlaps = np.minimum(edges[1:], old + 1) - np.maximum(edges[:-1], old)
+    return (overlaps.clip(min=0) * new_size / size).astype(np.float32)

@@ -3,13 +3,8 @@
 A *tensor* is whatever a device keeps a batch in: a NumPy array on the CPU, a pointer and a shape on a GPU. The cascade
 never looks inside one, and never passes an empty batch or more than `max_batch` rows.
 
-Every graph has one input, `frames`: uint8 NHWC with a dynamic batch. Its outputs, in order, are:
-
-    autoencoder   `target`, `reconstruction`   uint8 NHWC, the pair whose SSIM is the score
-                  or `rmse`                    float32 [N], if the bundle's watchdog uses that error
-    gate          `probability`                float32 [N]
-    members-A-B   `logits`                     float32 [N, members, classes], for members A up to B: one stage
-                  `magnitudes`, `closeness`    float32 [N, members]
+Every graph has one input with a dynamic batch: the bundle's frames as uint8 NHWC, or an earlier tier's features as
+float32. Each tier's file says what its outputs are.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Precision = Literal["int8", "fp16", "fp32"]
 FrameShape = tuple[int, int, int]  # height, width, channels
@@ -27,12 +22,27 @@ Engine = Callable[[Tensor], Sequence[Tensor]]
 """Runs one graph on a batch. The outputs are valid until the same engine runs again."""
 
 
+FEATURES = "features"
+"""The name of an output that later tiers read, and that the host therefore does not."""
+
+
+class EngineOptions(NamedTuple):
+    """How a bundle is to be run. None leaves a choice to the device."""
+
+    backend: str | None = None
+    precision: Precision | None = None
+    max_batch: int | None = None
+    early_exit: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.backend} {self.precision}"
+
+
 class Int8Style(NamedTuple):
     """Where a backend wants its Q/DQ pairs."""
 
     unsigned: bool  # uint8 activations with a zero point; otherwise symmetric int8
     every_output: bool  # pairs after each Conv and Add too, not only before each Conv and on skip connections
-    half: bool = False  # what is not INT8 runs in FP16
     weight_limit: int = 127
 
 
@@ -42,8 +52,11 @@ class Device(Protocol):
     def upload(self, frames: NDArray[np.uint8]) -> Tensor:
         """Valid until the second upload after it, so one batch can be copied while the last is being scored."""
 
-    def gather(self, frames: Tensor, rows: NDArray[np.intp]) -> Tensor:
-        """The given rows of an uploaded batch, packed together. Valid until the next gather."""
+    def blank(self, count: int, row_shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+        """A batch of no particular content, to time an engine on."""
+
+    def gather(self, batch: Tensor, rows: NDArray[np.intp]) -> Tensor:
+        """The given rows of uploaded frames or of features, packed together. Valid until the next gather."""
 
     def ssim(self, first: Tensor, second: Tensor) -> Tensor:
         """One float32 score for each pair of uint8 frames. Valid until the next call."""

@@ -1,21 +1,13 @@
 """What the CPU backends share: facts about the processor, and a device whose tensors are NumPy arrays."""
 
-import os
 import platform
-import sys
 from typing import Any
 
 import llvmlite.binding
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from vedette.kernels.cpu import ssim
-
-
-def thread_count() -> int:
-    """$VEDETTE_THREADS, or the cores that this process may use."""
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return int(os.environ.get("VEDETTE_THREADS") or allowed or 1)
 
 
 def description() -> str:
@@ -33,8 +25,11 @@ class CpuDevice:
     def upload(self, frames: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return frames
 
-    def gather(self, frames: NDArray[np.uint8], rows: NDArray[np.intp]) -> NDArray[np.uint8]:
-        return frames.take(rows, axis=0)
+    def blank(self, count: int, row_shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        return np.zeros((count, *row_shape), dtype)
+
+    def gather(self, batch: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
+        return batch.take(rows, axis=0)
 
     def ssim(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
         return ssim(first, second)

@@ -7,6 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 
 import onnxruntime
 
+from vedette.cores import thread_count
 from vedette.errors import EngineError
 from vedette.runtime.backends import cpu
 from vedette.runtime.backends.base import Backend, Engine, Int8Style
@@ -20,7 +21,7 @@ def open_session(graph: bytes, folded_copy: Path | None = None) -> onnxruntime.I
     if folded_copy:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(folded_copy)
-    options.intra_op_num_threads = cpu.thread_count()
+    options.intra_op_num_threads = thread_count()
     options.log_severity_level = 4  # errors are raised anyway
     # Each session has its own threads, and the tiers take turns: one that kept spinning would slow the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -39,4 +40,5 @@ class OnnxRuntimeBackend(Backend):
 
     def load(self, compiled: bytes) -> Engine:
         session = open_session(compiled)
-        return lambda frames: session.run(None, {"frames": frames})
+        name = session.get_inputs()[0].name
+        return lambda batch: session.run(None, {name: batch})

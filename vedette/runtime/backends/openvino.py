@@ -19,6 +19,7 @@ import numpy as np
 import openvino
 from numpy.typing import NDArray
 
+from vedette.cores import thread_count
 from vedette.errors import EngineError
 from vedette.runtime.backends import cpu
 from vedette.runtime.backends.base import Backend, Engine, FrameShape, Int8Style
@@ -49,18 +50,18 @@ class OpenVinoBackend(Backend):
         self._core = openvino.Core()
 
     def identity(self) -> str:
-        return f"OpenVINO {openvino.__version__} on {cpu.description()}, {cpu.thread_count()} threads"
+        return f"OpenVINO {openvino.__version__} on {cpu.description()}, {thread_count()} threads"
 
     def compile(self, graph: bytes) -> bytes:
         is_large = len(graph) * self.frame_shape[0] * self.frame_shape[1] > _LARGE_WORK
-        threads = cpu.thread_count()
+        threads = thread_count()
         streams = min(threads, _MOST_STREAMS)
         chunk = max(1, min(16 if is_large else 8, self.max_batch // streams))
 
         def compile_for(frames: int, threads: int, streams: int) -> _Model:
             settings = {**_SETTINGS, "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
             model = self._core.read_model(graph)
-            model.reshape([frames, *self.frame_shape])
+            model.reshape([frames, *list(model.input(0).partial_shape)[1:]])
             return _Model(self._core.compile_model(model, "CPU", settings).export_model().getvalue(), settings)
 
         sizes = (1, threads if is_large else 1, 1), (chunk, threads, streams)
@@ -102,7 +103,7 @@ class _ChunkedEngine:
             request.set_tensor(port, openvino.Tensor(buffer[start : start + count], shared_memory=True))
         return request
 
-    def __call__(self, frames: NDArray[np.uint8]) -> Sequence[NDArray[Any]]:
+    def __call__(self, frames: NDArray[Any]) -> Sequence[NDArray[Any]]:
         count = len(frames)
         self._frames[:count] = frames
         try:

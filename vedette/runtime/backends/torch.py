@@ -1,5 +1,6 @@
 """PyTorch on the CPU. It runs the same ONNX graphs as the other backends, one operator at a time."""
 
+import onnx
 import torch
 
 from vedette.runtime.backends import cpu
@@ -14,5 +15,5 @@ class TorchBackend(Backend):
         return f"PyTorch {torch.__version__} on {cpu.description()}"
 
     def load(self, compiled: bytes) -> Engine:
-        graph = TorchGraph(compiled, torch.device("cpu"))
+        graph = TorchGraph(onnx.load_model_from_string(compiled).graph, torch.device("cpu"))
         return lambda frames: [output.contiguous().numpy() for output in graph(torch.tensor(frames))]

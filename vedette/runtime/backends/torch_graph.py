@@ -121,8 +121,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 
 class TorchGraph:
-    def __init__(self, content: bytes, device: torch.device) -> None:
-        graph = onnx.load_model_from_string(content).graph
+    def __init__(self, graph: onnx.GraphProto, device: torch.device) -> None:
         if missing := sorted({node.op_type for node in graph.node} - _OPERATORS.keys()):
             raise EngineError(f"the torch backend has no {', '.join(missing)} operator; use another backend")
         # Sizes, axes and scales stay on the host, so that running the graph never waits for a GPU.

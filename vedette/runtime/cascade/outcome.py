@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,49 @@ from vedette.runtime.cascade.fusion import Statistics, scores_of
 from vedette.runtime.decision import Decision
 
 Rows = NDArray[np.intp]
+Scores = Mapping[Check, NDArray[np.floating]]
+Thresholds = Mapping[Check, float]
 PASSED = -1
 
 
+def clears(scores: NDArray[np.floating], threshold: float) -> NDArray[np.bool_]:
+    """The threshold rule. A tie passes, and a score that is not a finite number fails."""
+    return (scores >= threshold) & np.isfinite(scores)
+
+
+def passes(scores: Scores, thresholds: Thresholds) -> NDArray[np.bool_]:
+    """Which frames clear every threshold."""
+    passing = np.ones(len(next(iter(scores.values()))), bool)
+    for check, threshold in thresholds.items():
+        passing &= clears(scores[check], threshold)
+    return passing
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """Every score and the whole ensemble's label, for every frame."""
+
+    scores: dict[Check, NDArray[np.float64]]  # in the order that they are checked
+    labels: Rows
+
+    @classmethod
+    def of_table(cls, checks: Sequence[Check], table: NDArray[np.float64], labels: Rows) -> "Scorecard":
+        return cls(dict(zip(checks, table, strict=True)), labels)
+
+    @property
+    def table(self) -> NDArray[np.float64]:
+        """[checks, frames], as a bundle stores them."""
+        return np.array(list(self.scores.values()))
+
+    def answers(self, thresholds: Thresholds) -> Rows:
+        """Each frame's label, or -1 if these thresholds reject it."""
+        return np.where(passes(self.scores, thresholds), self.labels, -1)
+
+
 class Outcome:
-    def __init__(self, count: int, checks: Sequence[Check], thresholds: Mapping[Check, float]) -> None:
+    """What the tiers have decided so far."""
+
+    def __init__(self, count: int, checks: Sequence[Check], thresholds: Thresholds) -> None:
         self.checks = checks
         self.thresholds = thresholds
         self.scores = np.full((len(checks), count), np.nan)  # NaN in the tiers that a frame did not reach
@@ -23,31 +62,19 @@ class Outcome:
         self.labels = np.zeros(count, np.intp)
         self.members = np.zeros(count, np.intp)
 
-    def check(self, rows: Rows, scores: Mapping[Check, NDArray[np.floating]]) -> Rows:
-        """Record one tier's scores, and return the rows that pass. A score that is not a finite number fails."""
+    def check(self, rows: Rows, scores: Scores) -> Rows:
+        """Record one tier's scores, and return the rows that pass."""
         for name in reversed(list(scores)):  # so that the first check to fail is the one that stands
             index = self.checks.index(name)
             self.scores[index, rows] = values = scores[name].astype(np.float64)
-            passes = (values >= self.thresholds.get(name, -math.inf)) & np.isfinite(values)
-            self.failed_check[rows[~passes]] = index
+            self.failed_check[rows[~clears(values, self.thresholds.get(name, -math.inf))]] = index
         return rows[self.failed_check[rows] == PASSED]
 
     def conclude(self, rows: Rows, labels: Rows, statistics: Statistics, members: int) -> None:
-        """Record the ensemble's word on these rows."""
+        """Record the last word on these rows."""
         self.labels[rows] = labels
         self.members[rows] = members
         self.check(rows, scores_of(statistics))
-
-    def under(self, thresholds: Mapping[Check, float]) -> "Outcome":
-        """What other thresholds would decide, given a run in which every frame got every score."""
-        outcome = Outcome(len(self.labels), self.checks, thresholds)
-        outcome.labels, outcome.members = self.labels, self.members
-        outcome.check(np.arange(len(self.labels)), self.scores_by_check)
-        return outcome
-
-    @property
-    def scores_by_check(self) -> dict[Check, NDArray[np.float64]]:
-        return dict(zip(self.checks, self.scores, strict=True))
 
     @property
     def answers(self) -> Rows:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,7 @@ from vedette.bundle import Bundle
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.monitor import pictures
-from vedette.runtime.server.batcher import Job
-from vedette.runtime.server.loop import Loop
+from vedette.runtime.monitor.view import Answered, ServerView
 from vedette.runtime.transport import wire
 
 log = logging.getLogger(__name__)
@@ -24,13 +24,13 @@ _CORE_SHARE = 0.01  # the most that drawing may take, so large frames and slow d
 
 
 class Gallery:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-        self._latest: tuple[Bundle, dict[str, deque[Job]]] | None = None  # one value, as a reload changes both
+    def __init__(self, server: ServerView) -> None:
+        self._server = server
+        self._latest: tuple[Bundle, dict[str, deque[Answered]]] | None = None  # one value, as a reload changes both
         self._drawn: dict[str, list[dict[str, Any]]] = {"accepted": [], "rejected": []}
         self._redraw_s = 0.0
 
-    def observe(self, bundle: Bundle, jobs: list[Job]) -> None:
+    def observe(self, bundle: Bundle, jobs: Sequence[Answered]) -> None:
         if not self._latest or self._latest[0] is not bundle:
             self._latest = bundle, {status: deque(maxlen=SHOWN_FRAMES) for status in ("accepted", "rejected")}
         by_status = self._latest[1]
@@ -46,7 +46,7 @@ class Gallery:
             self._redraw_s = time.monotonic() + (time.thread_time() - began_cpu_s) / _CORE_SHARE
         return self._drawn
 
-    def _cards(self, bundle: Bundle, jobs: list[Job], status: str) -> list[dict[str, Any]]:
+    def _cards(self, bundle: Bundle, jobs: Sequence[Answered], status: str) -> list[dict[str, Any]]:
         frames = np.frombuffer(bytearray().join(job.pixels or b"" for job in jobs), np.uint8)
         frames = frames.reshape(-1, *bundle.manifest.frame.shape)
         rebuilt = dict(enumerate(self._reconstruct(bundle, frames) if status == "rejected" else ()))
@@ -70,7 +70,7 @@ class Gallery:
             return pictures.reconstruct(cascade, frames) if cascade.bundle is bundle else []
 
         try:
-            return self._loop.between_batches(unless_reloaded).result(_ENGINE_PATIENCE_S)
+            return self._server.between_batches(unless_reloaded).result(_ENGINE_PATIENCE_S)
         except Exception as error:  # with a stuck or failing engine, the rest of the page is needed all the more
             log.warning("the live page got no reconstructions: %r", error)
             return []

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from vedette.bundle import Bundle
 from vedette.runtime.monitor import drift
 from vedette.runtime.monitor.tally import Tally
-from vedette.runtime.server.batcher import Job
+from vedette.runtime.monitor.view import Answered
 
 SAMPLE_INTERVAL_S = 1.0
 HISTORY_SAMPLES = 300
@@ -35,7 +36,7 @@ class Live:
         self._sampled_s = time.monotonic()
         self._sampled_decisions: Counter[tuple[str, str]] = Counter()
 
-    def observe(self, bundle: Bundle, jobs: list[Job]) -> None:
+    def observe(self, bundle: Bundle, jobs: Sequence[Answered]) -> None:
         if bundle is not self._bundle:
             self._scores.clear()
             self._bundle = bundle
@@ -68,7 +69,7 @@ class Live:
         for sample in history:
             recent.update(sample.decisions)
         return {
-            "serving": f"bundle {bundle.id}, {cascade.backend_name} {cascade.precision}",
+            "serving": f"bundle {bundle.id}, {cascade.options}",
             "totals": self._tally.by_status(),
             "history": [
                 {"age_s": now_s - each.at_s, "per_s": each.per_s, "latency_ms": each.latency_ms} for each in history
@@ -98,9 +99,12 @@ def histogram(scores: list[float], threshold: float | None, deciles: list[float]
 
 def _exits(bundle: Bundle, decisions: Counter[tuple[str, str]]) -> list[dict[str, Any]]:
     """Where frames left the cascade, in its order."""
-    names = {"ssim": "autoencoder: ssim", "rmse": "autoencoder: rmse", "gate": "gate"}
-    checks = [check for check in bundle.manifest.checks if check in bundle.calibration.thresholds]
-    exits = [(names.get(check, f"ensemble: {check}"), "rejected", decisions["rejected", check]) for check in checks]
+    exits = [
+        (check if check == tier.kind else f"{tier.kind}: {check}", "rejected", decisions["rejected", check])
+        for tier in bundle.manifest.tiers
+        for check in tier.checks
+        if check in bundle.calibration.thresholds
+    ]
     for status in ("accepted", "dropped", "error"):
         exits.append((status, status, sum(count for (each, _), count in decisions.items() if each == status)))
     return [{"name": name, "status": status, "frames": frames} for name, status, frames in exits]

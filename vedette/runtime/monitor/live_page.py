@@ -6,15 +6,13 @@ import re
 import threading
 import time
 from importlib import resources
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from vedette.runtime.monitor.gallery import Gallery
 from vedette.runtime.monitor.live import Live
-
-if TYPE_CHECKING:
-    from vedette.runtime.server.server import Server
+from vedette.runtime.monitor.tally import Tally
+from vedette.runtime.monitor.view import ServerView
 
 HTML = resources.files("vedette.runtime.monitor").joinpath("live_page.html").read_text("utf-8").encode()
 _FRESH_S = 0.8  # under the page's interval, so that one viewer always gets news and many cost little more
@@ -33,11 +31,11 @@ CONTENT_SECURITY_POLICY = (
 
 
 class LivePage:
-    def __init__(self, server: "Server", show_frames: bool) -> None:
+    def __init__(self, server: ServerView, tally: Tally, show_frames: bool) -> None:
         self._server = server
-        self.live = Live(server.tally)
-        self._gallery = Gallery(server.loop) if show_frames else None
-        server.tally.observers += [each.observe for each in (self.live, self._gallery) if each]
+        self.live = Live(tally)
+        self._gallery = Gallery(server) if show_frames else None
+        tally.observers += [each.observe for each in (self.live, self._gallery) if each]
         self._lock = threading.Lock()
         self._json, self._stale_s = b"", 0.0
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -43,7 +44,10 @@ def reconstruct_from_graph(bundle: Bundle, frames: Pixels) -> list[Reconstructio
         return []
     from vedette.runtime.backends.onnxruntime import open_session  # the import alone aborts on some Jetsons
 
-    outputs = open_session(bundle.read(bundle.manifest.autoencoder)).run(None, {"frames": frames})
+    session = open_session(bundle.read(bundle.manifest.autoencoder))
+    height, width, _ = session.get_inputs()[0].shape[1:]
+    own_size = replace(bundle.manifest.frame, height=height, width=width, resize="area")
+    outputs = session.run(None, {"frames": own_size.fit_all(frames)})
     return list(map(Reconstruction, *outputs))
 
 

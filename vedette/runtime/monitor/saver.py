@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from vedette.errors import InputError
 from vedette.images import Pixels
 from vedette.runtime.monitor import pictures
 from vedette.runtime.monitor.rejected_folder import BLOCK_BYTES, RejectedFolder
-from vedette.runtime.server.batcher import Job
+from vedette.runtime.monitor.view import Answered
 from vedette.runtime.transport import wire
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Saver:
         self._thread = threading.Thread(target=self._write_until_closed, name="saver", daemon=True)
         self._thread.start()
 
-    def observe(self, bundle: Bundle, jobs: list[Job]) -> None:
+    def observe(self, bundle: Bundle, jobs: Sequence[Answered]) -> None:
         rejected = [job for job in jobs if job.decision and job.decision.status == "rejected"]
         room = QUEUE_FRAMES - len(self._queue)
         self.counts["skipped"] += max(0, len(rejected) - room)

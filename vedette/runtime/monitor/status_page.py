@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -18,21 +18,19 @@ from prometheus_client.registry import Collector
 
 from vedette.errors import InputError, TransportError
 from vedette.runtime.monitor import live_page
-from vedette.runtime.monitor.tally import Histogram
+from vedette.runtime.monitor.tally import Histogram, Tally
+from vedette.runtime.monitor.view import ServerView
 from vedette.runtime.transport import endpoints
-
-if TYPE_CHECKING:
-    from vedette.runtime.server.server import Server
 
 
 @contextmanager
-def serving(address: str, insecure: bool, show_frames: bool, server: "Server") -> Iterator[None]:
+def serving(address: str, insecure: bool, show_frames: bool, server: ServerView, tally: Tally) -> Iterator[None]:
     host, port = endpoints.split_host_and_port(address)
     if not (insecure or endpoints.is_loopback(host)):
         raise InputError(f"--http {address} would be open to other machines, and keys do not cover it; pass --insecure")
-    page = live_page.LivePage(server, show_frames)
+    page = live_page.LivePage(server, tally, show_frames)
     try:
-        listener = _Listener({"localhost": "127.0.0.1", "*": ""}.get(host, host), port, server, page, insecure)
+        listener = _Listener({"localhost": "127.0.0.1", "*": ""}.get(host, host), port, server, tally, page, insecure)
     except OSError as error:
         raise TransportError(f"cannot open --http {address}: {error}") from error
     with listener:
@@ -49,13 +47,15 @@ class _Listener(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, host: str, port: int, vedette: "Server", page: live_page.LivePage, insecure: bool) -> None:
+    def __init__(
+        self, host: str, port: int, vedette: ServerView, tally: Tally, page: live_page.LivePage, insecure: bool
+    ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.vedette = vedette
         self.page = page
         self.insecure = insecure
         self.registry = CollectorRegistry()
-        self.registry.register(_Metrics(vedette))
+        self.registry.register(_Metrics(vedette, tally))
         ProcessCollector(registry=self.registry)
         super().__init__((host, port), _Handler)
 
@@ -108,27 +108,28 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class _Metrics(Collector):
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: ServerView, tally: Tally) -> None:
         self._server = server
+        self._tally = tally
 
     def collect(self) -> Iterator[Metric]:
-        tally, loop = self._server.tally, self._server.loop
+        tally = self._tally
         decisions = dict(tally.decisions)
-        received = loop.intake.received
+        received = self._server.received
         yield _counter("received", "Frames read", [], {(): received})
         yield _counter("decisions", "Frames decided", ["status", "reason"], decisions)
         yield _gauge("in_flight", "Frames read and not yet decided", [], {(): received - sum(decisions.values())})
-        lost = {str(outlet.endpoint): outlet.undeliverable for outlet in loop.outlets}
+        lost = dict(self._server.undeliverable)
         yield _counter("undeliverable", "Decisions whose reader had gone or was too far behind", ["socket"], lost)
         yield _counter("tier_seconds", "Time spent in each tier", ["tier"], tally.seconds_by_tier)
         yield _counter("reloads", "Reloads", ["result"], tally.reloads)
         yield _histogram("queued_seconds", "Time from reading a frame to scoring it", tally.queued_s)
         yield _histogram("batch_frames", "Frames scored together", tally.batch_frames)
         yield _histogram("members", "Members run for a frame that reached the ensemble", tally.members)
-        if saver := self._server.saver:
-            yield _counter("rejected_files", "Rejected frames offered to --save-rejected", ["result"], saver.counts)
+        if saved := tally.rejected_files:
+            yield _counter("rejected_files", "Rejected frames offered to --save-rejected", ["result"], saved)
         if (cascade := tally.cascade) and (drift := tally.drift):
-            labels = cascade.bundle.id, cascade.backend_name, cascade.precision
+            labels = cascade.bundle.id, cascade.options.backend, cascade.options.precision
             yield _gauge("bundle_info", "What is serving", ["bundle", "backend", "precision"], {labels: 1})
             yield _gauge("drift_shift", "Share of frames that have shifted since calibration", ["signal"], drift.shifts)
             yield _gauge("drift", "1 while the traffic is unlike the calibration frames", [], {(): drift.firing})

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from vedette.bundle import Bundle
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.monitor.drift import Drift
-from vedette.runtime.server.batcher import Job
+from vedette.runtime.monitor.view import Answered
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,12 @@ class Tally:
         self.queued_s = Histogram((0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5))
         self.batch_frames = Histogram([2**power for power in range(10)])
         self.members = Histogram((1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
+        self.rejected_files: dict[str, int] = {}  # by result, if they are being saved
         self.cascade: Cascade | None = None
         self.drift: Drift | None = None
-        self.observers: list[Callable[[Bundle, list[Job]], None]] = []  # of each scored batch; they must not wait
+        self.observers: list[
+            Callable[[Bundle, Sequence[Answered]], None]
+        ] = []  # of each scored batch; they must not wait
         self._earlier_seconds_by_tier: dict[str, float] = {}
 
     def follow(self, cascade: Cascade) -> None:
@@ -51,7 +54,7 @@ class Tally:
         totals.update(dict(self.cascade.seconds_by_tier) if self.cascade else {})
         return dict(totals)
 
-    def record(self, jobs: list[Job], scored: list[Job], scoring_began_s: float) -> None:
+    def record(self, jobs: Sequence[Answered], scored: Sequence[Answered], scoring_began_s: float) -> None:
         counts = self.decisions
         for job in jobs:
             decision = job.decision

@@ -69,7 +69,7 @@ class Input:
 class Intake:
     """Gives every message a Job, whatever is wrong with it."""
 
-    def __init__(self, batcher: Batcher, pool: decoders.DecoderPool) -> None:
+    def __init__(self, batcher: Batcher, pool: decoders.Pool) -> None:
         self._batcher = batcher
         self._pool = pool
         self.received = 0
@@ -118,5 +118,5 @@ class Intake:
         else:
             job.payload, job.payload_bytes = parts[1].buffer, payload_bytes
             job.cost_bytes += payload_bytes
-            self._pool.submit(key, job, self._format)
+            self._pool.submit((job, self._format), key)
         self._batcher.add(key, job)

@@ -16,8 +16,8 @@ import zmq
 from vedette.runtime import decision as decisions
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.monitor.tally import Tally
+from vedette.runtime.server import decoders
 from vedette.runtime.server.batcher import Batcher, Job
-from vedette.runtime.server.decoders import DecoderPool
 from vedette.runtime.server.inputs import ZMQ_QUEUE_MESSAGES, Input, Intake
 from vedette.runtime.server.outputs import BACKLOG_BYTES, Outlet
 from vedette.runtime.server.scorer import Scorer
@@ -51,7 +51,7 @@ class Loop:
         self._tally = tally
         self._wakeup = Wakeup()
         self._batcher = Batcher()
-        self._decoders = DecoderPool(self._wakeup)
+        self._decoders = decoders.open_pool(self._wakeup)
         self.intake = Intake(self._batcher, self._decoders)
         self._stand_in = ThreadPoolExecutor(1, "sockets")
         self._unanswered: list[Job] = []

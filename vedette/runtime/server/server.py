@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +25,8 @@ from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.monitor import saver
 from vedette.runtime.monitor.tally import Tally
 from vedette.runtime.server import inputs, outputs, systemd
-from vedette.runtime.server.loop import FAREWELL_S, Loop
+from vedette.runtime.server.lifecycle import AFTER_LOAD, AFTER_SIGHUP, State
+from vedette.runtime.server.loop import FAREWELL_S, Loop, Result
 from vedette.runtime.server.scorer import Scorer
 from vedette.runtime.transport import endpoints, keys
 from vedette.runtime.transport.endpoints import Endpoint
@@ -68,13 +70,11 @@ class Server:
         self._deadline_s = settings.deadline_ms and settings.deadline_ms / 1000
 
         self.tally = Tally()
-        self.saver: saver.Saver | None = None
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # for the main thread to make
         self._threads: list[threading.Thread] = []
         self._baton = threading.Lock()  # held by the thread that runs the loop
         self._newest: Scorer | None = None
-        self._started = self._loading = self._reload_again = False
-        self._stopping = self._finished = self._stopped = False  # asked to; the loop has; the main thread may
+        self._state = State.STARTING  # only the main thread changes it
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, and reload on SIGHUP. Call it from the main thread."""
@@ -90,11 +90,22 @@ class Server:
 
     @property
     def is_ready(self) -> bool:
-        return self._started and not self._stopping and self.is_healthy
+        return not (self._state.is_starting or self._state.is_ending) and self.is_healthy
 
     @property
     def is_healthy(self) -> bool:
         return self._stalled_s < UNHEALTHY_AFTER_S
+
+    @property
+    def received(self) -> int:
+        return self.loop.intake.received
+
+    @property
+    def undeliverable(self) -> dict[str, int]:
+        return {str(outlet.endpoint): outlet.undeliverable for outlet in self.loop.outlets}
+
+    def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
+        return self.loop.between_batches(errand)
 
     @property
     def is_busy(self) -> bool:
@@ -103,7 +114,7 @@ class Server:
 
     @property
     def _stalled_s(self) -> float:
-        return time.monotonic() - self.loop.last_turn_s if self._started else 0.0
+        return 0.0 if self._state.is_starting else time.monotonic() - self.loop.last_turn_s
 
     def _open(self, stack: ExitStack) -> None:
         context = zmq.Context()
@@ -118,22 +129,24 @@ class Server:
         stack.callback(self.loop.close)
         settings = self._settings
         if settings.save_rejected:
-            self.saver = stack.enter_context(saver.saving(settings.save_rejected, settings.quota_mb))
-            self.tally.observers.append(self.saver.observe)
+            rejects = stack.enter_context(saver.saving(settings.save_rejected, settings.quota_mb))
+            self.tally.observers.append(rejects.observe)
+            self.tally.rejected_files = rejects.counts
         if settings.http:
             from vedette.runtime.monitor import status_page  # slow to import
 
-            stack.enter_context(status_page.serving(settings.http, settings.insecure, settings.show_frames, self))
+            page = status_page.serving(settings.http, settings.insecure, settings.show_frames, self, self.tally)
+            stack.enter_context(page)
 
     def _supervise(self, opened: ExitStack) -> None:
         watchdog_s = systemd.watchdog_s()
-        while not self._stopped:
+        while self._state is not State.STOPPED:
             with suppress(queue.Empty):
                 self._calls.get(timeout=min(_TICK_S, watchdog_s / 4) if watchdog_s else _TICK_S)()
             if self._stalled_s > HUNG_AFTER_S:
                 opened.pop_all()  # the hung thread may be using them, and closing would wait for it
                 raise EngineError(f"the engine has not answered for {HUNG_AFTER_S:.0f} s")
-            if self._loading:
+            if self._state.is_loading:
                 systemd.notify("EXTEND_TIMEOUT_USEC=30000000")  # building a new bundle's engines can take minutes
             if watchdog_s and self._stalled_s < max(watchdog_s / 2, 2 * _TICK_S):
                 systemd.notify("WATCHDOG=1")
@@ -141,52 +154,54 @@ class Server:
     # The calls that the main thread makes.
 
     def _stop(self) -> None:
+        if self._state.is_ending:
+            return
         systemd.notify("STOPPING=1")
-        self._stopping = True
-        if not self._started and self._baton.acquire(blocking=False):  # still loading, and now it cannot begin
-            self._stopped = True
+        cannot_begin = self._state.is_starting and self._baton.acquire(blocking=False)
+        self._state = State.STOPPED if cannot_begin else State.STOPPING
         self.loop.interrupt()
 
     def _reload(self) -> None:
-        if self._loading:
-            self._reload_again = True  # the files may have changed since this load read them
-        elif not self._stopping:
+        self._move(AFTER_SIGHUP)
+
+    def _move(self, transitions: dict[State, State]) -> None:
+        before, self._state = self._state, transitions.get(self._state, self._state)
+        if self._state is State.RELOADING and before is not State.RELOADING:
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
             self._begin_loading()
 
     def _begin_loading(self) -> None:
-        self._loading = True
         thread = threading.Thread(target=self._load_and_serve, name="cascade", daemon=True)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         thread.start()
 
     def _on_serving(self, cascade: Cascade) -> None:
-        described = f"bundle {cascade.bundle.id} with {cascade.backend_name} {cascade.precision}"
+        described = f"bundle {cascade.bundle.id} with {cascade.options}"
         log.info("serving %s on %s", described, ", ".join(map(str, self._inputs + self._outputs)))
-        self.tally.reloads["ok"] += self._started
-        self._started = True
+        self.tally.reloads["ok"] += not self._state.is_starting
         self._end_loading(f"serving {described}")
 
     def _on_load_failed(self, error: Exception) -> None:
-        if not self._started:
+        if self._state.is_starting:
             raise error
         log.error("the reload failed, and the old bundle is still serving: %s", error)
         self.tally.reloads["failed"] += 1
         self._end_loading("serving the old bundle, as the reload failed")
 
     def _end_loading(self, status: str) -> None:
+        stale = self._state in (State.STARTING_STALE, State.RELOADING_STALE)
+        if not stale:  # first, so that whoever hears READY finds the server ready
+            self._move(AFTER_LOAD)
         systemd.notify("READY=1", f"STATUS={status}")
-        self._loading = False
-        if self._reload_again:
-            self._reload_again = False
-            self._reload()
+        if stale:
+            self._move(AFTER_LOAD)
 
     def _on_finished(self, thread: threading.Thread, fault: Exception | None) -> None:
         thread.join(FAREWELL_S)
-        self._stopped = True
+        self._state = State.STOPPED
         counts = ", ".join(f"{count} {status}" for status, count in self.tally.by_status().items())
-        undeliverable = sum(outlet.undeliverable for outlet in self.loop.outlets)
-        log.info("stopped after %d frames: %s; %d undeliverable", self.loop.intake.received, counts, undeliverable)
+        undeliverable = sum(self.undeliverable.values())
+        log.info("stopped after %d frames: %s; %d undeliverable", self.received, counts, undeliverable)
         if fault:
             raise fault
 
@@ -203,26 +218,27 @@ class Server:
                 gc.freeze()  # or a full collection walks every library's objects, and stalls the stream for 80 ms
             self._newest = scorer
             self.loop.interrupt()
-            with self._baton:
-                if not self._finished:
-                    self._serve(scorer)
+            self._baton.acquire()
+            if self._serve(scorer):
+                self._baton.release()
 
-    def _serve(self, scorer: Scorer) -> None:
+    def _serve(self, scorer: Scorer) -> bool:
+        """True if a newer cascade is to take over. Otherwise the baton is kept, so that none can."""
         fault: Exception | None = None
         try:
             self.tally.follow(scorer.cascade)
             self.loop.last_turn_s = time.monotonic()
             self._calls.put(partial(self._on_serving, scorer.cascade))
-            self.loop.serve(scorer, until=lambda: self._stopping or self._newest is not scorer)
-            if not (self._stopping or scorer.fatal_fault):
+            self.loop.serve(scorer, until=lambda: self._state.is_ending or self._newest is not scorer)
+            if not (self._state.is_ending or scorer.fatal_fault):
                 if self._newest and self._newest.frame_format != scorer.frame_format:
                     self.loop.empty_queue()  # its frames are already resized for this bundle
-                return
-            self._stopping = True
+                return True
+            self._calls.put(self._stop)
             if scorer.fatal_fault:
                 self.loop.empty_queue()  # what is unread is better resent to a server that works
             self.loop.finish()
         except Exception as error:
             fault = error
-        self._finished = True
         self._calls.put(partial(self._on_finished, threading.current_thread(), fault or scorer.fatal_fault))
+        return False

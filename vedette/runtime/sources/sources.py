@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +11,11 @@ from typing import Any
 
 import cv2
 
-from vedette import images
 from vedette.data import datasets
 from vedette.errors import InputError
 from vedette.runtime.frame import Frame
-from vedette.runtime.transport.wire import MAX_PAYLOAD_BYTES
+from vedette.runtime.sources import stills
+from vedette.runtime.sources.names import STREAM_URL, display_name
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,6 @@ VIDEO_SUFFIXES = frozenset(
     {".avi", ".flv", ".h264", ".h265", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"}
     | {".ogv", ".ts", ".webm", ".wmv"}
 )
-_STREAM_URL = re.compile(r"(rtsps?|https?)://", re.IGNORECASE)
 _STREAM_TIMEOUT_MS = 10_000
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.25, 8.0
 
@@ -32,7 +30,7 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.25, 8.0
 def is_live(source: str) -> bool:
     """A camera (its number or its device) or a stream's URL: a source with no end."""
     path = Path(source)
-    return bool(_STREAM_URL.match(source)) or path.is_char_device() or (source.isdecimal() and not path.exists())
+    return bool(STREAM_URL.match(source)) or path.is_char_device() or (source.isdecimal() and not path.exists())
 
 
 def read(sources: Sequence[str], stream: str | None = None) -> Iterator[Frame]:
@@ -58,12 +56,6 @@ def paced(frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
         time.sleep(max(0.0, due_s - now_s))  # before the next read, so that a camera's frame is fresh
 
 
-def display_name(source: str | Path) -> str:
-    """Safe to publish: a URL loses its password and query, and a file name that is not UTF-8 is escaped."""
-    name = os.fsencode(source).decode(errors="backslashreplace")
-    return re.sub(r"(?<=://).*@", "", name).partition("?")[0] if _STREAM_URL.match(name) else name
-
-
 def _open(source: str, stream: str) -> Iterator[Frame]:
     path = Path(source)
     if is_live(source):
@@ -74,9 +66,7 @@ def _open(source: str, stream: str) -> Iterator[Frame]:
         )
     if not path.is_dir():
         return _file_frames(path, stream)
-    if not (files := images.find(path)):
-        raise InputError(f"{source} holds no image; expected {', '.join(images.FORMATS)} files")
-    return (_image_frame(file, stream) for file in files)
+    return stills.folder_frames(path, stream)
 
 
 def _file_frames(path: Path, stream: str) -> Iterator[Frame]:
@@ -88,21 +78,9 @@ def _file_frames(path: Path, stream: str) -> Iterator[Frame]:
         elif suffix in VIDEO_SUFFIXES:
             yield from _video_frames(path, stream)
         else:
-            yield _image_frame(path, stream)
+            yield from stills.file_frames(path, stream)
     except (InputError, OSError) as error:
         yield Frame(InputError(display_name(str(error))), stream=stream, meta={"file": display_name(path)})
-
-
-def _image_frame(path: Path, stream: str) -> Frame:
-    """Left encoded: it is smaller to send, and whoever scores it decodes it."""
-    content: bytes | InputError
-    try:
-        size_bytes = path.stat().st_size
-        too_large = InputError(f"got a file of {size_bytes:,} bytes; expected at most {MAX_PAYLOAD_BYTES:,}")
-        content = too_large if size_bytes > MAX_PAYLOAD_BYTES else path.read_bytes()
-    except OSError as error:
-        content = InputError(f"the file cannot be read: {error.strerror}")
-    return Frame(content, stream=stream, meta={"file": display_name(path)})
 
 
 def _video_frames(path: Path, stream: str) -> Iterator[Frame]:
@@ -162,7 +140,7 @@ class _Camera:
         self._thread.join(1)
 
     def _connect(self) -> cv2.VideoCapture:
-        if _STREAM_URL.match(self._source):
+        if STREAM_URL.match(self._source):
             opening, reading = cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, cv2.CAP_PROP_READ_TIMEOUT_MSEC
             return _capture(self._source, cv2.CAP_FFMPEG, opening, _STREAM_TIMEOUT_MS, reading, _STREAM_TIMEOUT_MS)
         return _capture(int(self._source) if self._source.isdecimal() else self._source, cv2.CAP_ANY)

@@ -98,18 +98,7 @@ def is_ready(header: Header, shapes: dict[str, list[list[int]]]) -> bool:
 
 def to_pixels(header: Header, payload: Payload, frame_format: FrameFormat) -> Pixels:
     """Raises InputError, saying what came and what was expected."""
-    image, color = (images.decode(payload), "rgb") if header.dtype is None else (_raw(header, payload), header.color)
-    return frame_format.fit(crop(image, header.roi), color)  # type: ignore[arg-type]
-
-
-def crop(image: NDArray[Any], roi: tuple[int, int, int, int] | None) -> NDArray[Any]:
-    if roi is None:
-        return image
-    x, y, width, height = roi
-    if not (0 <= x < x + width <= image.shape[1] and 0 <= y < y + height <= image.shape[0]):
-        size = f"{image.shape[1]}×{image.shape[0]}"
-        raise InputError(f"got roi {list(roi)}; expected [x, y, width, height] within the {size} image")
-    return image[y : y + height, x : x + width]
+    return frame_format.fit(payload if header.dtype is None else _raw(header, payload), header.color, header.roi)
 
 
 def topic(status: str, stream: Any) -> bytes:

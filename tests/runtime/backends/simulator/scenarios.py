@@ -10,13 +10,13 @@ import torch
 
 from bench.gpu import cascade as cascade_benchmark
 from bench.gpu import ssim as ssim_benchmark
-from tests.runtime.backends.demo import BUNDLE, fix_stages, mixed_frames
+from tests.runtime.backends.demo import BUNDLE, mixed_frames
 from tests.runtime.backends.simulator import driver, tensorrt
 from vedette.bundle import Bundle
 from vedette.engines import build, doctor
 from vedette.errors import EngineError
-from vedette.runtime.backends import candidates
 from vedette.runtime.backends import driver as nvidia_driver
+from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.cuda.device import CudaDevice
 from vedette.runtime.backends.cuda.torch import TorchCudaBackend
 from vedette.storage import cache_folder
@@ -25,13 +25,11 @@ from vedette.storage import cache_folder
 @pytest.fixture(autouse=True)
 def cold_start(monkeypatch, tmp_path):
     monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path))
-    fix_stages(monkeypatch)
 
 
 def load_unchecked(precision="fp32", max_batch=4):
     bundle = Bundle.open(BUNDLE)
-    attempts = candidates("tensorrt", precision)
-    return build.first_that_passes(bundle, bundle.ranges(), lambda cascade: None, attempts, max_batch)
+    return build.first_that_passes(bundle, EngineOptions("tensorrt", precision, max_batch), bundle.ranges())
 
 
 def calls_during(work, *functions):
@@ -43,9 +41,9 @@ def calls_during(work, *functions):
 @pytest.mark.parametrize("integrated", [0, 1])
 def test_a_batch_costs_one_launch_and_one_wait_an_engine(integrated):
     with driver.setting("integrated", integrated), load_unchecked() as cascade:
-        cascade.run(mixed_frames(1), {})
+        cascade.score(mixed_frames(1))
         functions = "cuGraphLaunch", "cuStreamSynchronize", "cuMemcpyHtoDAsync_v2", "cuMemAlloc_v2", "cuMemHostAlloc"
-        calls = calls_during(lambda: cascade.run(mixed_frames(8), {}), *functions)
+        calls = calls_during(lambda: cascade.score(mixed_frames(8)), *functions)
         assert calls == [2 * len(cascade.engines), 2 * len(cascade.engines), 0 if integrated else 2, 0, 0]
 
 
@@ -53,19 +51,19 @@ def test_a_batch_runs_in_the_smallest_bucket_that_holds_it(faults):
     with load_unchecked(max_batch=70) as cascade:
         for count, bucket in {1: 1, 2: 4, 4: 4, 5: 16, 17: 64, 64: 64, 65: 70}.items():
             faults.batches.clear()
-            cascade.run(mixed_frames(70)[:count], {})
+            cascade.score(mixed_frames(70)[:count])
             assert set(faults.batches) == {bucket}
 
 
 def test_no_survivors_means_no_launch():
     with load_unchecked() as cascade:
-        assert calls_during(lambda: cascade.run(mixed_frames(3), {"ssim": 2}), "cuGraphLaunch") == [1]
+        assert calls_during(lambda: cascade.judge(mixed_frames(3), {"ssim": 2}), "cuGraphLaunch") == [1]
 
 
 def test_int8_that_does_not_build_gives_way_to_fp16(faults, caplog):
     faults.refuses_int8 = True
     with build.load(BUNDLE, max_batch=4) as cascade:
-        assert (cascade.backend_name, cascade.precision) == ("tensorrt", "fp16")
+        assert str(cascade.options) == "tensorrt fp16"
     assert "using tensorrt fp16, because tensorrt int8 was refused" in caplog.text
     assert "Could not find any implementation" in caplog.text
 
@@ -97,15 +95,15 @@ def test_every_refusal_by_tensorrt_is_reported(faults, method):
 def test_a_network_that_cannot_be_captured_runs_without_a_graph_and_reports_a_failed_enqueue(faults, caplog):
     frames = mixed_frames(3)
     with load_unchecked() as captured:
-        expected = captured.run(frames, {}).scores
+        expected = captured.score(frames)[0].table
     faults.waits_in_enqueue = True
     with load_unchecked() as cascade:
         assert "without a CUDA graph" in caplog.text
         faults.refused.add("execute_async_v3")
         with pytest.raises(EngineError, match="could not run a batch of 4"):
-            cascade.run(frames[::-1], {})
+            cascade.score(frames[::-1])
         faults.refused.clear()
-        np.testing.assert_array_equal(cascade.run(frames, {}).scores, expected)
+        np.testing.assert_array_equal(cascade.score(frames)[0].table, expected)
 
 
 @pytest.mark.parametrize("function", ["cuGraphLaunch", "cuLaunchKernel", "cuStreamSynchronize"])
@@ -113,7 +111,7 @@ def test_a_gpu_fault_is_an_engine_error_and_closing_still_works(function):
     cascade = load_unchecked()
     with driver.setting(f"fail {function}", driver.ILLEGAL_ADDRESS):
         with pytest.raises(EngineError, match=function):
-            cascade.run(mixed_frames(2), {})
+            cascade.score(mixed_frames(2))
         cascade.close()
 
 
@@ -125,7 +123,7 @@ def test_running_out_of_memory_names_the_remedy(function):
 
 def test_a_dropped_cascade_releases_the_gpu():
     before = driver.live_objects()
-    load_unchecked().run(mixed_frames(1), {})
+    load_unchecked().score(mixed_frames(1))
     assert driver.live_objects() == before
 
 
@@ -166,8 +164,8 @@ def test_an_old_tensorrt_is_refused(monkeypatch, version):
 def test_without_tensorrt_the_gpu_runs_pytorch_and_says_so(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     bundle = Bundle.open(BUNDLE)
-    with build.first_that_passes(bundle, {}, lambda cascade: None, candidates(None, None), max_batch=1) as cascade:
-        assert (cascade.backend_name, cascade.precision, cascade.backend.buckets) == ("torch", "fp16", (1,))
+    with build.first_that_passes(bundle, EngineOptions(max_batch=1)) as cascade:
+        assert (str(cascade.options), cascade.backend.buckets) == ("torch fp16", (1,))
     assert "TensorRT cannot be imported" in caplog.text
 
 

@@ -9,7 +9,7 @@ from vedette.runtime.backends.cuda.buckets import batch_buckets
 from vedette.runtime.backends.cuda.device import CudaDevice, CudaTensor
 
 Launch = Callable[[], None]
-"""Queues one bucket's work on the device's stream, from `engine_input` to the engine's output buffers."""
+"""Queues one bucket's work on the device's stream, from the engine's input to its output buffers."""
 
 
 class CudaBackend(Backend):
@@ -24,13 +24,13 @@ class CudaBackend(Backend):
     def close(self) -> None:
         self._close()
 
-    def _engine(self, launches: Sequence[Launch], outputs: Sequence[CudaTensor]) -> Engine:
+    def _engine(self, source: CudaTensor, launches: Sequence[Launch], outputs: Sequence[CudaTensor]) -> Engine:
         """`launches` has one entry for each bucket."""
 
         def run(frames: CudaTensor) -> list[CudaTensor]:
             device, count = self.device, frames.shape[0]
             with device.context:
-                device.feed_engines(frames)
+                device.feed(source, frames)
                 launches[bisect.bisect_left(self.buckets, count)]()
                 return [device.send_back(output.first(count)) for output in outputs]
 

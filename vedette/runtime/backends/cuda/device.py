@@ -9,10 +9,12 @@ from pycuda import driver
 
 from vedette.errors import EngineError
 from vedette.kernels.cuda import CudaKernels, ssim_scratch_bytes
-from vedette.runtime.backends.base import FrameShape
+from vedette.runtime.backends.base import FEATURES, FrameShape
 from vedette.runtime.backends.cuda.context import CudaContext
 
 _NON_BLOCKING = 1  # a stream that does not wait for other libraries' work on the default stream
+
+_RowKind = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 class CudaTensor(NamedTuple):
@@ -34,7 +36,7 @@ class CudaTensor(NamedTuple):
 
 
 class CudaDevice:
-    """`upload`, `gather`, `ssim` and `download` serve the cascade. Engines call the rest, inside `with context:`."""
+    """The methods of `Device` serve the cascade. Engines call the rest, inside `with context:`."""
 
     def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
         self.context = CudaContext()
@@ -56,14 +58,11 @@ class CudaDevice:
         self._uploads = [self._upload_buffer(frame_shape, slot) for slot in range(2)]
         self._next_slot = 0
         self._rows, self._rows_address = self.context.pin((self.max_batch,), np.int32)
-        self._gathered = self._buffer(frame_shape, np.uint8)
-        self._scores = self.output_buffer((), np.float32)
+        self._scores = self.output_buffer("ssim", (), np.float32)
         self._ssim_scratch: dict[tuple[int, ...], int] = {}
-
-        # A CUDA graph freezes its addresses, so every engine reads from here. Rows past the batch are padding.
-        self.engine_input = self._buffer(frame_shape, np.uint8)
-        driver.memset_d8_async(self.engine_input.address, 0, self.engine_input.size_bytes, self.stream)
-        self._in_engine_input: CudaTensor | None = None
+        self._engine_inputs: dict[_RowKind, CudaTensor] = {}
+        self._in_engine_input: dict[int, CudaTensor] = {}  # by its address, what was last put there
+        self.engine_input(frame_shape, np.uint8)
         self._busy = True
 
     def upload(self, frames: NDArray[np.uint8]) -> CudaTensor:
@@ -84,15 +83,24 @@ class CudaDevice:
         self._next_slot = 1 - slot
         return tensor
 
-    def gather(self, frames: CudaTensor, rows: NDArray[np.intp]) -> CudaTensor:
-        target, count = self._gathered.first(len(rows)), len(rows)
-        if rows.min() < 0 or rows.max() >= frames.shape[0]:
-            raise EngineError(f"got rows {rows.min()} to {rows.max()} of a batch of {frames.shape[0]}")
+    def blank(self, count: int, row_shape: tuple[int, ...], dtype: DTypeLike) -> CudaTensor:
         with self.context:
+            batch = self.engine_input(row_shape, dtype).first(count)
+        self._in_engine_input[batch.address] = batch
+        return batch
+
+    def gather(self, batch: CudaTensor, rows: NDArray[np.intp]) -> CudaTensor:
+        """Straight into the input of the engines that take such rows."""
+        count = len(rows)
+        if rows.min() < 0 or rows.max() >= batch.shape[0]:
+            raise EngineError(f"got rows {rows.min()} to {rows.max()} of a batch of {batch.shape[0]}")
+        with self.context:
+            target = self.engine_input(batch.shape[1:], batch.dtype).first(count)
             self.wait()  # the last gather reads its rows from the same memory
             self._rows[:count] = rows
             row_bytes = target.size_bytes // count
-            self._kernels.gather(self._use(frames), self._rows_address, target.address, count, row_bytes, self.stream)
+            self._kernels.gather(self._use(batch), self._rows_address, target.address, count, row_bytes, self.stream)
+        self._in_engine_input[target.address] = target
         return target
 
     def ssim(self, first: CudaTensor, second: CudaTensor) -> CudaTensor:
@@ -119,19 +127,29 @@ class CudaDevice:
             self.wait()
             return tensor.host.copy()
 
-    def output_buffer(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> CudaTensor:
-        """Scores get a pinned copy. Images, which are uint8, stay on the GPU unless they are asked for."""
+    def output_buffer(self, name: str, row_shape: tuple[int, ...], dtype: DTypeLike) -> CudaTensor:
+        """Scores get a pinned copy. Features, and images, which are uint8, stay on the GPU unless asked for."""
         buffer = self._buffer(row_shape, dtype)
-        return buffer if buffer.dtype == np.uint8 else buffer._replace(host=self.context.pin(buffer.shape, dtype)[0])
+        if buffer.dtype == np.uint8 or name == FEATURES:
+            return buffer
+        return buffer._replace(host=self.context.pin(buffer.shape, dtype)[0])
 
-    def feed_engines(self, frames: CudaTensor) -> None:
-        """Queue a copy into `engine_input`, unless the last engine had the same batch."""
-        address = self._use(frames)
-        if frames is not self._in_engine_input:
-            if frames.shape[1:] != self.engine_input.shape[1:]:
-                raise EngineError(f"got frames of {frames.shape[1:]}; expected {self.engine_input.shape[1:]}")
-            driver.memcpy_dtod_async(self.engine_input.address, address, frames.size_bytes, self.stream)
-            self._in_engine_input = frames
+    def engine_input(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> CudaTensor:
+        """A CUDA graph freezes its addresses, so engines read such rows from here. Those past the batch are padding."""
+        kind = row_shape, np.dtype(dtype)
+        if kind not in self._engine_inputs:
+            self._engine_inputs[kind] = buffer = self._buffer(*kind)
+            driver.memset_d8_async(self._use(buffer), 0, buffer.size_bytes, self.stream)
+        return self._engine_inputs[kind]
+
+    def feed(self, engine_input: CudaTensor, batch: CudaTensor) -> None:
+        """Queue a copy into an engine's input, unless that batch is there already."""
+        address = self._use(batch)
+        if batch is not self._in_engine_input.get(engine_input.address):
+            if (batch.shape[1:], batch.dtype) != (engine_input.shape[1:], engine_input.dtype):
+                raise EngineError(f"got {batch.dtype} rows of {batch.shape[1:]}; expected {engine_input.shape[1:]}")
+            driver.memcpy_dtod_async(engine_input.address, address, batch.size_bytes, self.stream)
+            self._in_engine_input[engine_input.address] = batch
 
     def send_back(self, tensor: CudaTensor) -> CudaTensor:
         """Queue the copy to the host now, so that one wait serves all of an engine's outputs."""

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import onnx
 import torch
 
 from vedette.errors import BackendUnavailableError, EngineError
 from vedette.runtime.backends.base import Engine, FrameShape
 from vedette.runtime.backends.cuda.backend import CudaBackend
 from vedette.runtime.backends.cuda.device import CudaTensor
+from vedette.runtime.backends.onnx_input import input_row
 from vedette.runtime.backends.torch_graph import TorchGraph
 
 # Some releases of PyTorch keep one capture state for the process, and refuse to replay on any thread during a capture.
@@ -38,15 +40,20 @@ class TorchCudaBackend(CudaBackend):
     def load(self, compiled: bytes) -> Engine:
         exact_convolutions = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False)
         with self.device.context, self._on_stream(), exact_convolutions:
-            frames = as_torch(self.device.engine_input)
-            network = TorchGraph(compiled, frames.device)
+            graph = onnx.load_model_from_string(compiled).graph
+            source = self.device.engine_input(*input_row(graph))
+            frames = as_torch(source)
+            network = TorchGraph(graph, frames.device)
             self._networks.append(network)
             samples = [result[0].cpu().numpy() for result in network(frames[:1])]
-            outputs = [self.device.output_buffer(sample.shape, sample.dtype) for sample in samples]
+            outputs = [
+                self.device.output_buffer(output.name, sample.shape, sample.dtype)
+                for output, sample in zip(graph.output, samples, strict=True)
+            ]
             targets = [as_torch(output) for output in outputs]
             # Largest first, so that the smaller graphs fit in the memory it leaves in the pool.
             indices = [self._record(network, frames[:bucket], targets) for bucket in reversed(self.buckets)]
-        return self._engine([functools.partial(self._replay, index) for index in reversed(indices)], outputs)
+        return self._engine(source, [functools.partial(self._replay, index) for index in reversed(indices)], outputs)
 
     def _record(self, network: TorchGraph, frames: torch.Tensor, targets: Sequence[torch.Tensor]) -> int:
         def run() -> None:

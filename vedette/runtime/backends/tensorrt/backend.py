@@ -29,4 +29,4 @@ class TensorRtBackend(CudaBackend):
     def load(self, compiled: bytes) -> Engine:
         with self.device.context:
             engine = TensorRtEngine(self._library, self.device, compiled, self.buckets)
-        return self._engine(engine.launches, engine.outputs)
+        return self._engine(engine.input, engine.launches, engine.outputs)

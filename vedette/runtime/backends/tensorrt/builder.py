@@ -1,10 +1,11 @@
 """From an ONNX graph to a serialised TensorRT engine. The network is strongly typed: the graph sets every precision."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from vedette.errors import EngineError
 from vedette.runtime.backends.base import Int8Style
@@ -15,13 +16,19 @@ log = logging.getLogger(__name__)
 
 # FP32 around the INT8 layers: a graph with FP16 scales is reported to build on Thor and not on Orin
 # (github.com/NVIDIA/TensorRT/issues/4832), and little is left outside the convolutions to speed up.
-INT8_STYLE = Int8Style(unsigned=False, every_output=False, half=False)
+INT8_STYLE = Int8Style(unsigned=False, every_output=False)
 
 _WORKSPACE_BYTES = 1 << 30  # the default is all of the GPU's memory, which on a Jetson is also the system's
 
 
+class Ports(msgspec.Struct):
+    input_name: str
+    input_row_shape: tuple[int, ...]
+    output_names: list[str]  # in the graph's order, which an engine need not keep
+
+
 def build_engine(library: Library, graph: bytes, buckets: Sequence[int], timing_cache: Path | None) -> bytes:
-    """A line of JSON with the outputs' names, whose order an engine need not keep, and then TensorRT's own bytes.
+    """A line of JSON with the engine's Ports, and then TensorRT's own bytes.
 
     Profile `i` is tuned for batches of exactly `buckets[i]`.
     """
@@ -53,12 +60,12 @@ def build_engine(library: Library, graph: bytes, buckets: Sequence[int], timing_
     if timing_cache and timings is not None:
         write_atomically(timing_cache, bytes(checked(timings.serialize(), "serialise its timing cache")))
     output_names = [network.get_output(index).name for index in range(network.num_outputs)]
-    return json.dumps(output_names).encode() + b"\n" + engine
+    return msgspec.json.encode(Ports(frames.name, tuple(frames.shape)[1:], output_names)) + b"\n" + engine
 
 
-def unpack(compiled: bytes) -> tuple[list[str], bytes]:
-    output_names, engine = compiled.split(b"\n", 1)
-    return json.loads(output_names), engine
+def unpack(compiled: bytes) -> tuple[Ports, bytes]:
+    ports, engine = compiled.split(b"\n", 1)
+    return msgspec.json.decode(ports, type=Ports), engine
 
 
 def _attach_timings(library: Library, config: Any, path: Path) -> Any:

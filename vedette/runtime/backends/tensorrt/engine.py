@@ -28,14 +28,15 @@ class TensorRtEngine:
             self._runtime = self._trt.Runtime(library.logger)
         except TypeError:  # how the bindings report a null from TensorRT
             self._checked(None, "start its runtime")
-        names, serialised = unpack(compiled)
+        ports, serialised = unpack(compiled)
         self._engine = self._checked(self._runtime.deserialize_cuda_engine(serialised), "load the engine")
 
-        (self._input,) = set(map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))) - set(names)
+        self._input_name, names = ports.input_name, ports.output_names
+        self.input = device.engine_input(ports.input_row_shape, self._dtype(self._input_name))
         for profile, bucket in enumerate(buckets):
             self._add_context(profile, bucket)
         self.outputs = [self._output_buffer(name) for name in names]
-        self._bind(dict(zip([self._input, *names], [device.engine_input, *self.outputs], strict=True)))
+        self._bind(dict(zip([self._input_name, *names], [self.input, *self.outputs], strict=True)))
         self.launches = [self._prepare(profile, bucket) for profile, bucket in enumerate(buckets)]
 
     def _add_context(self, profile: int, bucket: int) -> None:
@@ -47,14 +48,17 @@ class TensorRtEngine:
             selected = False
         self._checked(selected, f"select the profile for batches of {bucket}")
         self._device.stream.synchronize()  # selecting a profile may queue copies
-        shape = self._device.engine_input.first(bucket).shape
-        self._checked(self._contexts[profile].set_input_shape(self._input, shape), f"take frames of {shape}")
+        shape = self.input.first(bucket).shape
+        self._checked(self._contexts[profile].set_input_shape(self._input_name, shape), f"take frames of {shape}")
 
     def _output_buffer(self, name: str) -> CudaTensor:
         shape = tuple(self._contexts[-1].get_tensor_shape(name))
         if shape[:1] != (self._device.max_batch,) or min(shape) < 1:
             raise EngineError(f"the output `{name}` has shape {shape}; expected a row of fixed size for each frame")
-        return self._device.output_buffer(shape[1:], self._trt.nptype(self._engine.get_tensor_dtype(name)))
+        return self._device.output_buffer(name, shape[1:], self._dtype(name))
+
+    def _dtype(self, name: str) -> Any:
+        return self._trt.nptype(self._engine.get_tensor_dtype(name))
 
     def _bind(self, tensors: dict[str, CudaTensor]) -> None:
         """The contexts take turns on one stream, so they share the buffers and the scratch memory."""

@@ -1,0 +1,52 @@
+"""The last tier: the members, in stages. It decides every frame that reaches it."""
+
+from collections.abc import Mapping
+
+from vedette.bundle import Bundle, TierSpec
+from vedette.runtime.backends.base import Device, Engine
+from vedette.runtime.cascade.early_exit import EarlyExit
+from vedette.runtime.cascade.fusion import Fusion, Votes, summarise
+from vedette.runtime.cascade.outcome import Outcome, Rows
+from vedette.runtime.cascade.tier import Batch
+
+_STAGE_PREFIX = "members-"
+
+
+def stage_name(start: int, stop: int) -> str:
+    return f"{_STAGE_PREFIX}{start}-{stop}"
+
+
+class Ensemble:
+    """Each stage's engine gives `logits` [N, members, classes], and `magnitudes` and `closeness` [N, members]."""
+
+    def __init__(
+        self, spec: TierSpec, bundle: Bundle, engines: Mapping[str, Engine], device: Device, exits_early: bool
+    ) -> None:
+        self.spec = spec
+        self.fusion = Fusion(bundle)
+        self._stages = [engine for name, engine in engines.items() if name.startswith(_STAGE_PREFIX)]
+        self._device = device
+        self._early_exit = EarlyExit.of(bundle) if exits_early else None
+
+    def votes(self, batch: Batch, rows: Rows) -> Votes:
+        """Of every member."""
+        return Votes.join([self._run(stage, batch, rows) for stage in self._stages], axis=1)
+
+    def decide(self, batch: Batch, rows: Rows, outcome: Outcome) -> Rows:
+        votes = None
+        for stage in self._stages:
+            latest = self._run(stage, batch, rows)
+            votes = latest if votes is None else Votes.join([votes, latest], axis=1)
+            if stage is self._stages[-1]:
+                outcome.conclude(rows, *summarise(self.fusion(votes)), votes.members)
+            elif self._early_exit:
+                labels, statistics = summarise(self.fusion(votes))
+                done = self._early_exit.settled(statistics, votes.members)
+                outcome.conclude(rows[done], labels[done], statistics[done], votes.members)
+                if done.all():
+                    break
+                rows, votes = rows[~done], votes[~done]
+        return rows[:0]
+
+    def _run(self, stage: Engine, batch: Batch, rows: Rows) -> Votes:
+        return Votes(*map(self._device.download, stage(batch.read(self.spec.reads, rows))))

@@ -1,0 +1,39 @@
+"""All that a monitor sees of a server. None of it can change what the server does."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Protocol, TypeVar
+
+from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.decision import Decision
+from vedette.runtime.transport.wire import Header
+
+Result = TypeVar("Result")
+
+
+class Answered(Protocol):
+    """A frame that has its decision."""
+
+    @property
+    def header(self) -> Header: ...
+    @property
+    def arrived_s(self) -> float: ...
+    @property
+    def pixels(self) -> bytes | None: ...
+    @property
+    def decision(self) -> Decision | None: ...
+
+
+class ServerView(Protocol):
+    @property
+    def is_ready(self) -> bool: ...
+    @property
+    def is_healthy(self) -> bool: ...
+    @property
+    def received(self) -> int: ...
+    @property
+    def undeliverable(self) -> Mapping[str, int]:
+        """Decisions lost, by socket."""
+
+    def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
+        """Borrow the engines, on their own thread. Wait for the result with a timeout."""
