@@ -30,7 +30,8 @@ def test_a_folder_as_users_keep_it(tmp_path, caplog):
     assert data.labels.tolist() == [0, 0, 1]
     assert data.frames[:, 0, 0, 0].tolist() == [1, 2, 3]
     assert data.groups[0] == data.groups[1] != data.groups[2]
-    assert ["broken.jpg" in message for message in caplog.messages] == [True]
+    side_files, broken = caplog.messages
+    assert "GT.csv" in side_files and "Thumbs.db" in side_files and "broken.jpg" in broken
 
 
 def test_images_beside_the_class_folders_are_not_silently_left_out(tmp_path):

@@ -167,28 +167,24 @@ def _group_of(path: Path) -> str:
 def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
     by_class = _files_by_class(root)
     files = [(label, path) for label, paths in enumerate(by_class.values()) for path in paths]
-    sample = (_read_or_skip(path, quiet=True) for _, path in files[:: max(1, len(files) // _SHAPE_SAMPLE_SIZE)])
-    shapes = [image.shape for image in sample if image is not None]
+    sample = (next(images.read_pages(path)) for _, path in files[:: max(1, len(files) // _SHAPE_SAMPLE_SIZE)])
+    first_pages = [page if isinstance(page, InputError) else page.shape for page in sample]
+    shapes = [shape for shape in first_pages if not isinstance(shape, InputError)]
     if not shapes:
-        raise InputError(f"{root} holds no readable image; expected {', '.join(images.FORMATS)} files")
+        cause = f"{files[0][1]}: {first_pages[0]}" if files else "expected JPEG, PNG or other files that Pillow reads"
+        raise InputError(f"{root} holds no readable image; {cause}")
     chosen = choose(shapes)
 
-    frames = large_arrays.empty((len(files), *chosen.shape))
+    frames = large_arrays.empty((sum(images.count_pages(path) for _, path in files), *chosen.shape))
     labels: list[int] = []
     groups = []
     for label, path in files:
-        if (image := _read_or_skip(path)) is not None:
-            frames[len(labels)] = chosen.fit(image)
+        for number, page in enumerate(images.read_pages(path)):
+            if isinstance(page, InputError):
+                log.warning("skipped %s%s: %s", path, f", page {number}" if number else "", page)
+                continue
+            frames[len(labels)] = chosen.fit(page)
             labels.append(label)
             groups.append(_group_of(path))
     classes = [unicodedata.normalize("NFC", name) for name in by_class]
     return Dataset(chosen, frames[: len(labels)], np.array(labels), classes, np.unique(groups, return_inverse=True)[1])
-
-
-def _read_or_skip(path: Path, quiet: bool = False) -> Pixels | None:
-    try:
-        return images.read(path)
-    except InputError as error:
-        if not quiet:
-            log.warning("skipped %s", error)
-        return None

@@ -1,6 +1,7 @@
 """Image files, and folders of them, as frames."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from vedette import images
@@ -13,21 +14,24 @@ from vedette.runtime.transport.wire import MAX_PAYLOAD_BYTES
 def folder_frames(folder: Path, stream: str) -> Iterator[Frame]:
     """Raises InputError at once if it holds no image."""
     if not (files := images.find(folder)):
-        raise InputError(f"{folder} holds no image; expected {', '.join(images.FORMATS)} files")
+        raise InputError(f"{folder} holds no image; expected JPEG, PNG or other files that Pillow reads")
     return (frame for file in files for frame in file_frames(file, stream))
 
 
 def file_frames(path: Path, stream: str) -> Iterator[Frame]:
-    yield _image_frame(path, stream)
+    """A frame for each page. If there are several, `meta` numbers them from 0."""
+    meta = {"file": display_name(path)}
+    if content := _sendable_content(path):
+        yield Frame(content, stream=stream, meta=meta)
+        return
+    is_paged = images.count_pages(path) > 1
+    for number, page in enumerate(images.read_pages(path)):
+        yield Frame(page, stream=stream, meta={**meta, "page": number} if is_paged else meta)
 
 
-def _image_frame(path: Path, stream: str) -> Frame:
-    """Left encoded: it is smaller to send, and whoever scores it decodes it."""
-    content: bytes | InputError
-    try:
-        size_bytes = path.stat().st_size
-        too_large = InputError(f"got a file of {size_bytes:,} bytes; expected at most {MAX_PAYLOAD_BYTES:,}")
-        content = too_large if size_bytes > MAX_PAYLOAD_BYTES else path.read_bytes()
-    except OSError as error:
-        content = InputError(f"the file cannot be read: {error.strerror}")
-    return Frame(content, stream=stream, meta={"file": display_name(path)})
+def _sendable_content(path: Path) -> bytes | None:
+    """Left encoded where it can be: it is smaller to send, and whoever scores it decodes it."""
+    with suppress(OSError):  # reading its pages will say why
+        if path.stat().st_size <= MAX_PAYLOAD_BYTES and images.is_sendable(content := path.read_bytes()):
+            return content
+    return None
