@@ -99,7 +99,7 @@ def test_mistakes_are_one_line_and_status_1(server, demo_bundle, data):
     for args, cause in (
         (["serve", demo_bundle, "--in", f"pull+bind:{server.pull}"], "already in use"),
         (["classify", demo_bundle, data / "typo.png"], "does not exist"),
-        (["send", data, "--to", f"ipc://{data}/no", "--timeout-s", "0.2"], "no answer from"),
+        (["send", data / "frames.npz", "--to", f"ipc://{data}/no", "--timeout-s", "0.2"], "no answer from"),
         (["watch", "pub+connect:tcp://127.0.0.1:1"], "sub, pull"),
     ):
         finished = vedette(*args)

@@ -16,6 +16,7 @@ from vedette.errors import EngineError, InputError
 from vedette.export import graphs
 from vedette.export.models import from_torch
 from vedette.export.models.own_models import read_class_names
+from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.onnxruntime import open_session
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
@@ -77,7 +78,9 @@ def test_a_bundle_with_no_gate_of_its_own_refuses_a_failed_camera(tmp_path, know
     frames = bundle.manifest.frame.fit_all(known_signs[0])
     frames[7] = 0  # one among the known frames must not open the gate to the rest
     calibrate(
-        bundle, Dataset(bundle.manifest.frame, frames, known_signs[1], [], np.arange(len(frames))), precision="fp32"
+        bundle,
+        Dataset(bundle.manifest.frame, frames, known_signs[1], [], np.arange(len(frames))),
+        engines=EngineOptions(precision="fp32"),
     )
     cascade = vedette.load(tmp_path)
     faults = [*FRAMES, *(np.full((16, 24, 3), colour, np.uint8) for colour in (0, 255, (0, 0, 200)))]

@@ -67,7 +67,7 @@ def test_a_bind_beyond_loopback_needs_keys_or_consent(side, tmp_path):
 
 
 def test_so_does_the_status_page():
-    with pytest.raises(InputError, match="--insecure"), status_page.serving("0.0.0.0:9100", False, False, None):
+    with pytest.raises(InputError, match="--insecure"), status_page.serving("0.0.0.0:9100", False, False, None, None):
         pass
 
 

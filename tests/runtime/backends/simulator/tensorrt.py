@@ -279,13 +279,15 @@ class IExecutionContext(_Child):
         }
         session, scratch, changes, changes_when_queued = engine._session, self._scratch, self._changes, self._changes[0]
 
+        input_name = next(iter(places))
+
         def run():
             assert changes[0] == changes_when_queued, "the context changed, or was destroyed, under queued work"
             driver.view(scratch, [_SCRATCH_BYTES], np.uint8).fill(0xAB)
             frames, *outputs = (driver.view(*place) for place in places.values())
             _faults.batches.append(len(frames))
             frames = 255 - frames if len(frames) == _faults.wrong_batch else frames
-            for output, result in zip(outputs, session.run(None, {"frames": frames}), strict=True):
+            for output, result in zip(outputs, session.run(None, {input_name: frames}), strict=True):
                 np.copyto(output, result, casting="no")
 
         driver.enqueue(stream_handle, run)
