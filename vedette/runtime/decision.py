@@ -10,7 +10,9 @@ Status = Literal["accepted", "rejected", "dropped", "error"]
 class Decision(msgspec.Struct, kw_only=True, gc=False):
     stream: Any = None
     id: Any = None
-    seq: int | None = None  # counts a server's frames, over all streams
+    seq: int | None = None  # counts the decisions that a server has sent
+    status_seq: int | None = None  # those with this status
+    topic_seq: int | None = None  # those with this status and stream
     status: Status
     label: str | None = None  # only if accepted
     confidence: float | None = None  # only if accepted

@@ -97,5 +97,5 @@ def test_every_frame_comes_out_once_and_in_order_within_the_budget(steps):
             assert account.held_bytes < BUDGET_BYTES + added[-1].cost_bytes
     while batcher:
         taken += batcher.take(4, 3.0)
-    by_stream = [[job.seq for job in sorted(jobs, key=lambda job: job.header.stream)] for jobs in (added, taken)]
+    by_stream = [[job.number for job in sorted(jobs, key=lambda job: job.header.stream)] for jobs in (added, taken)]
     assert by_stream[0] == by_stream[1] and account.held_bytes == 0

@@ -108,6 +108,22 @@ def test_topics_select_by_status_and_stream(server, open_socket, expected):
     assert topics == wanted
 
 
+def test_every_kind_of_subscription_has_a_count_without_gaps_although_streams_overtake(server, open_socket):
+    topics = {"seq": "", "status_seq": "rejected/", "topic_seq": "accepted/cam1/"}
+    subscribers = {count: subscribe(open_socket, server, topic) for count, topic in topics.items()}
+    dealer = open_socket(zmq.DEALER, server.address)
+    for stream in ("cam0", "cam1", "cam2"):
+        for frame in [*frames()] * 5:
+            dealer.send_multipart(message(frame, stream=stream))
+    replies = read(dealer, 15 * len(frames()))
+    for count, subscriber in subscribers.items():
+        sent = [each for each in replies if f"{each['status']}/{each['stream']}/".startswith(topics[count])]
+        numbers = []
+        while len(numbers) < len(sent):
+            numbers += [each[count] for each in read(subscriber, 1) if each["stream"] != "hello"]
+        assert numbers == list(range(numbers[0], numbers[0] + len(sent)))
+
+
 def test_a_client_that_never_reads_stalls_nobody_and_is_counted_when_it_leaves(server, open_socket, expected):
     received, undeliverable = server.metric("vedette_received_total"), server.metric("vedette_undeliverable_total")
     deaf = open_socket(zmq.DEALER, server.address, rcvhwm=1)

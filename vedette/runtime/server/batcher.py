@@ -3,6 +3,7 @@
 It never waits to fill a batch. A batch is whatever came while the last one was being scored.
 """
 
+import math
 from collections import deque
 from collections.abc import Hashable, Iterator
 from itertools import accumulate
@@ -35,7 +36,7 @@ class Account:
 class Job(msgspec.Struct, gc=False):
     """One frame, from its arrival to its answer."""
 
-    seq: int
+    number: int  # in the order of arrival
     account: Account
     route: Any  # where a reply goes, if anywhere
     header: Header
@@ -84,10 +85,14 @@ class Batcher:
             lane = self._lanes[key] = deque()
         lane.append(job)
 
+    @property
+    def next_expiry_s(self) -> float:
+        return min((lane[0].expires_s for lane in self._lanes.values()), default=math.inf)
+
     def latest_lane(self, sender: Hashable) -> LaneKey:
         """For a frame whose stream cannot be read, so that its error does not overtake the frames before it."""
         keys = [key for key in self._lanes if key[0] == sender]
-        return max(keys, key=lambda key: self._lanes[key][-1].seq, default=(sender, None))
+        return max(keys, key=lambda key: self._lanes[key][-1].number, default=(sender, None))
 
     def take(self, limit: int, answer_s: float) -> list[Job]:
         """Up to `limit` frames to score, in equal shares by stream, and among them those that are decided already.

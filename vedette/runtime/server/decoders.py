@@ -1,39 +1,72 @@
 """Turning payloads into pixels. Compressed and large frames are decoded on other threads, a stream at a time."""
 
+import io
+import logging
 import math
 import time
+from collections.abc import Callable
 
-from vedette.images import FrameFormat
+from vedette.images import FrameFormat, formats
 from vedette.runtime.decision import Decision
 from vedette.runtime.decoding import DecoderPool, as_refusal
 from vedette.runtime.server.batcher import Job
 from vedette.runtime.transport import wire
 from vedette.runtime.wakeup import Wakeup
 
+log = logging.getLogger(__name__)
+
 Task = tuple[Job, FrameFormat]
 Pool = DecoderPool[Task]
+
+_SMALL_PIXELS = 1920 * 1200
+_SMALL_BYTES = 4 * _SMALL_PIXELS
+# Under overload, the oldest frame is the one that has just enough time left. Without a margin, it would mostly miss.
+_DECODING_MARGIN = 1.5
+_SPARE_SHARE = 0.15  # of the deadline
 
 
 def decode(job: Job, payload: wire.Payload, frame_format: FrameFormat) -> None:
     try:
         job.pixels = wire.to_pixels(job.header, payload, frame_format).tobytes()
     except Exception as error:
-        job.decision = Decision(status="error", reason=str(as_refusal(error)))
+        job.decision = job.decision or Decision(status="error", reason=str(as_refusal(error)))
 
 
-def open_pool(on_decoded: Wakeup) -> Pool:
+def open_pool(on_decoded: Wakeup, scoring_lead_s: Callable[[], float]) -> Pool:
     def work(task: Task) -> None:
         _decode_unless_late(*task)
         on_decoded.ring()
 
-    return DecoderPool(work, is_wanted=lambda task: task[0].payload is not None)
+    def passes_over(task: Task, expected_s: float) -> bool:
+        job, deadline_s = task[0], task[0].account.deadline_s
+        if deadline_s:
+            needed_s = _DECODING_MARGIN * expected_s + scoring_lead_s() + _SPARE_SHARE * deadline_s
+            if job.expires_s < time.monotonic() + needed_s:
+                job.drop("deadline")
+        return job.payload is None
+
+    return DecoderPool(work, passes_over, _is_small)
 
 
 def _decode_unless_late(job: Job, frame_format: FrameFormat) -> None:
-    payload, job.payload, expires_s = job.payload, None, job.expires_s
-    if payload is None or expires_s < time.monotonic():
+    payload, job.payload, began_s = job.payload, None, time.monotonic()
+    if payload is None or job.expires_s < began_s:
         return
-    # Under overload every frame gets here just in time. If they could then expire, none would ever be scored.
-    job.expires_s = math.inf
     decode(job, payload, frame_format)
-    job.expires_s = max(expires_s, time.monotonic() + (job.account.deadline_s or 0))
+    took_s = time.monotonic() - began_s
+    if took_s > (job.account.deadline_s or math.inf):
+        log.warning("decoding a frame took %.0f ms, more than the deadline; send smaller or raw frames", 1000 * took_s)
+
+
+def _is_small(task: Task) -> bool:
+    header, payload = task[0].header, task[0].payload
+    if payload is None:
+        return True
+    if len(payload) > _SMALL_BYTES:
+        return False
+    if header.dtype is not None:
+        return True
+    try:
+        return math.prod(formats.open_image(io.BytesIO(payload), None).size) <= _SMALL_PIXELS
+    except Exception:  # decoding will refuse it as quickly
+        return True

@@ -15,10 +15,12 @@ import zmq
 
 from vedette.runtime import decision as decisions
 from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.decision import Decision
 from vedette.runtime.monitor.tally import Tally
 from vedette.runtime.server import decoders
 from vedette.runtime.server.batcher import Batcher, Job
 from vedette.runtime.server.inputs import ZMQ_QUEUE_MESSAGES, Input, Intake
+from vedette.runtime.server.numbering import Numbering
 from vedette.runtime.server.outputs import BACKLOG_BYTES, Outlet
 from vedette.runtime.server.scorer import Scorer
 from vedette.runtime.transport import wire
@@ -48,10 +50,12 @@ class Loop:
         self._outputs = [outlet for outlet, _ in outputs]
         self._rediallers = [source.redialler for source in inputs] + [redialler for _, redialler in outputs]
         self.outlets = [source.replies for source in inputs if source.replies] + self._outputs
+        self.deadline_s = min(filter(None, (source.account.deadline_s for source in inputs)), default=None)
         self._tally = tally
+        self._numbering = Numbering()
         self._wakeup = Wakeup()
         self._batcher = Batcher()
-        self._decoders = decoders.open_pool(self._wakeup)
+        self._decoders = decoders.open_pool(self._wakeup, lambda: self._scorer.lead_s)
         self.intake = Intake(self._batcher, self._decoders)
         self._stand_in = ThreadPoolExecutor(1, "sockets")
         self._unanswered: list[Job] = []
@@ -105,7 +109,14 @@ class Loop:
         wait_ms = 0
         while not done():
             self._receive(wait_ms)
-            wait_ms = 0 if self._score_next_batch() and self._batcher else idle_wait_ms
+            took_any = self._score_next_batch()
+            if not self._batcher:
+                wait_ms = idle_wait_ms
+            elif took_any:
+                wait_ms = 0
+            else:  # all are being decoded, and one that expires must not hold up those behind it
+                left_ms = 1000 * (self._batcher.next_expiry_s - self._scorer.lead_s - time.monotonic())
+                wait_ms = int(min(idle_wait_ms, 1 + max(0.0, left_ms)))
             if wait_ms:
                 self._answer()
             while self._errands:
@@ -180,17 +191,25 @@ class Loop:
         jobs, self._unanswered = self._unanswered, []
         if not jobs:
             return
-        now_s, bundle_id, outputs = time.monotonic(), self._bundle_id, self._outputs
+        now_s, bundle_id, outputs, stamp = time.monotonic(), self._bundle_id, self._outputs, self._numbering.stamp
+        (scored, scoring_began_s), any_late = self._batch, False
         for job in jobs:
             decision, header = job.decision, job.header
             assert decision is not None
+            if now_s > job.expires_s and decision.status in ("accepted", "rejected"):
+                decision = job.decision = Decision(status="dropped", reason="deadline")
+                any_late = True
             decision.stream, decision.id, decision.meta = header.stream, header.id, header.meta
-            decision.seq, decision.bundle = job.seq, bundle_id
+            decision.bundle = bundle_id
             decision.latency_ms = int((now_s - job.arrived_s) * 1e6) / 1000
+            topic = wire.topic(decision.status, header.stream)
+            stamp(decision, topic)
             encoded = decisions.encode(decision)
             if job.route:
                 replies, envelope = job.route
                 replies.send(envelope, encoded)
             for output in outputs:
-                output.send((wire.topic(decision.status, header.stream),), encoded)
-        self._tally.record(jobs, *self._batch)
+                output.send((topic,), encoded)
+        if any_late:
+            scored = [job for job in scored if job.decision and job.decision.status != "dropped"]
+        self._tally.record(jobs, scored, scoring_began_s)

@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 
 _SELF_TEST_FRAMES = 32
 _DEADLINE_SHARE = 0.35  # the most that one batch should take. Less would cost throughput, as small batches are dear
+_LEAD_MARGIN = 1.25  # a batch may take longer than the last one did
+_SPARE_SHARE = 0.1
+_MOST_LEAD_SHARE = 0.9
 
 
 class Scorer:
@@ -22,7 +25,7 @@ class Scorer:
         self.cascade = cascade
         self.frame_format = cascade.bundle.manifest.frame
         self.fatal_fault: EngineError | None = None
-        self.seconds_per_frame = self._last_batch_s = 0.0
+        self.seconds_per_frame = self._last_batch_s = self._last_ended_s = 0.0
         self._deadline_s = deadline_s
         self._capacity = 2 * cascade.backend.max_batch  # a GPU copies one batch while it scores the other
         self._frames = np.empty((self._capacity, *self.frame_format.shape), np.uint8)
@@ -39,13 +42,17 @@ class Scorer:
         """With a deadline, few enough frames to score well within it."""
         if self._deadline_s is None or not self.seconds_per_frame:
             return self._capacity
-        in_time = int(self._deadline_s * _DEADLINE_SHARE / self.seconds_per_frame)
-        return min(self._capacity, max(in_time, self._capacity // 16, 1))
+        in_time = self._deadline_s * _DEADLINE_SHARE / self.seconds_per_frame
+        efficient = min(self._capacity // 16, int(2 * in_time))
+        return min(self._capacity, max(int(in_time), efficient, 1))
 
     @property
     def lead_s(self) -> float:
         """How long before its deadline a frame has to be started."""
-        return min(self._last_batch_s, (self._deadline_s or 0) * 2 * _DEADLINE_SHARE)
+        deadline_s = self._deadline_s
+        if deadline_s is None or time.monotonic() - self._last_ended_s > deadline_s:
+            return 0.0  # or after one slow batch, no frame might ever be tried again
+        return min(_LEAD_MARGIN * self._last_batch_s + _SPARE_SHARE * deadline_s, _MOST_LEAD_SHARE * deadline_s)
 
     def decide(self, jobs: list[Job]) -> None:
         started_s, size, buffer = time.monotonic(), self._frame_bytes, self._buffer
@@ -53,7 +60,8 @@ class Scorer:
             buffer[row * size : (row + 1) * size] = job.pixels  # type: ignore[assignment]
         for job, decision in zip(jobs, self._decisions(len(jobs)), strict=True):
             job.decision = decision
-        self._last_batch_s = time.monotonic() - started_s
+        self._last_ended_s = time.monotonic()
+        self._last_batch_s = self._last_ended_s - started_s
         self.seconds_per_frame += (self._last_batch_s / len(jobs) - self.seconds_per_frame) / 4
 
     def _decisions(self, count: int) -> list[Decision]:

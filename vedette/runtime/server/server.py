@@ -210,7 +210,7 @@ class Server:
     def _load_and_serve(self) -> None:
         with ExitStack() as stack:
             try:
-                scorer = Scorer(stack.enter_context(self._load()), self._deadline_s)
+                scorer = Scorer(stack.enter_context(self._load()), self.loop.deadline_s)
             except Exception as error:
                 self._calls.put(partial(self._on_load_failed, error))
                 return
