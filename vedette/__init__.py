@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from vedette.kernels.cpu import ssim
     from vedette.runtime.client.client import Client
     from vedette.runtime.decision import Decision
+    from vedette.runtime.frame import Frame
 
-__all__ = ["Client", "Decision", "VedetteError", "export_models", "load", "ssim"]
+__all__ = ["Client", "Decision", "Frame", "VedetteError", "export_models", "load", "ssim"]
 
 # Imported on first use, so that a camera's client does not load an inference library.
 _HOMES = {
     "Client": "runtime.client.client",
     "Decision": "runtime.decision",
+    "Frame": "runtime.frame",
     "export_models": "export.models.own_models",
     "load": "engines.build",
     "ssim": "kernels.cpu",

@@ -3,18 +3,25 @@
 from vedette.images.encoded import Encoded, decode, is_sendable
 from vedette.images.files import count_pages, find, is_clutter, is_image, read, read_pages
 from vedette.images.formats import FORMATS
-from vedette.images.frame_format import Box, Color, FrameFormat, ResizeMethod, check_batch
+from vedette.images.frame_format import FrameFormat, ResizeMethod, as_array, check_batch, to_plain
+from vedette.images.layouts import PLAIN_COLORS, Box, Color, Layout
 from vedette.images.samples import MAX_PIXELS, Pixels, check_pixel_count, to_uint8
+from vedette.images.yuv import Matrix, Range, picture_height
 
 __all__ = [
     "FORMATS",
     "MAX_PIXELS",
+    "PLAIN_COLORS",
     "Box",
     "Color",
     "Encoded",
     "FrameFormat",
+    "Layout",
+    "Matrix",
     "Pixels",
+    "Range",
     "ResizeMethod",
+    "as_array",
     "check_batch",
     "check_pixel_count",
     "count_pages",
@@ -23,7 +30,9 @@ __all__ = [
     "is_clutter",
     "is_image",
     "is_sendable",
+    "picture_height",
     "read",
     "read_pages",
+    "to_plain",
     "to_uint8",
 ]

@@ -1,47 +1,90 @@
-"""The bytes of an image file as pixels."""
+"""The bytes of an image file as pixels, within the memory budget."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from vedette.errors import InputError
-from vedette.images import formats
-from vedette.images.samples import Pixels, check_pixel_count, to_uint8
+from vedette.images import budget, formats, page
+from vedette.images.samples import Pixels
 
 Encoded = bytes | memoryview
 
+MOST_SERVER_BYTES = 640 * 1024 * 1024
+"""For one file and its decoding."""
 
-def decode(encoded: Encoded, suffix: str | None = "") -> Pixels:
-    """An upright RGB or grey HWC image. With a suffix of None, only the formats that a server takes."""
-    with formats.as_input_errors():
-        image = formats.open_image(io.BytesIO(encoded), suffix)
-        if formats.has_pages(image):
-            raise InputError(f"got a {image.format} of several pages; expected one picture: give each page as a frame")
-        return decode_page(image)
+_MOST_COPIED_BYTES = 256 * 1024
+_COPIES_WHILE_OPENING = 3  # WebP's, of the whole file; and any format's, of its metadata
 
 
-def decode_page(image: Image.Image) -> Pixels:
-    check_pixel_count(image.height, image.width)
-    is_ppm = image.format == "PPM"
-    image = ImageOps.exif_transpose(image) or image
-    if image.mode == "I" and is_ppm:  # Pillow widens 16-bit PGM samples to int32
-        return to_uint8(np.asarray(image).astype(np.uint16))
-    if not image.mode.startswith(("I", "F")):
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        mode += "A" if image.has_transparency_data else ""
-        image = image if image.mode == mode else image.convert(mode)
-    return to_uint8(np.asarray(image))
+def decode(encoded: Encoded, suffix: str = "") -> Pixels:
+    """An upright RGB or grey HWC image."""
+    with decoding(encoded, suffix) as pixels:
+        return pixels
+
+
+@contextmanager
+def decoding(encoded: Encoded, suffix: str | None, bits: int | None = None) -> Iterator[Pixels]:
+    """The budget is held until the block ends. With a suffix of None, it takes only what a server does."""
+    with budget.holding(_COPIES_WHILE_OPENING * len(encoded)), formats.as_input_errors():
+        image, working_bytes = _open(encoded, suffix)
+        kept = image if len(encoded) <= _MOST_COPIED_BYTES else None  # or its copies would wait outside the budget
+        del image
+    with budget.holding(working_bytes):
+        with formats.as_input_errors():
+            pixels = page.decode(kept or _open(encoded, suffix)[0], encoded, bits)
+        yield pixels
+
+
+def _open(encoded: Encoded, suffix: str | None) -> tuple[Image.Image, int]:
+    is_cheap = isinstance(encoded, bytes) or len(encoded) <= _MOST_COPIED_BYTES
+    file: Any = io.BytesIO(encoded) if is_cheap else _Uncopied(memoryview(encoded))
+    image = formats.open_image(file, suffix)
+    if formats.has_pages(image):
+        raise InputError(f"got a {image.format} of several pages; expected one picture: give each page as a frame")
+    working_bytes = page.working_bytes(image, len(encoded))
+    if suffix is None and working_bytes + len(encoded) > MOST_SERVER_BYTES:
+        raise InputError(
+            f"got a {image.format} of {image.width}×{image.height} that may take {working_bytes >> 20:,} MiB to "
+            f"decode; expected at most {MOST_SERVER_BYTES >> 20} MiB with the file: send it smaller, or as raw pixels"
+        )
+    return image, working_bytes
+
+
+class _Uncopied(io.RawIOBase):
+    """BytesIO would copy anything but bytes."""
+
+    def __init__(self, content: memoryview) -> None:
+        self._content = content
+        self._position = 0
+
+    def read(self, size: int = -1) -> bytes:
+        taken = self._content[self._position : None if size < 0 else self._position + size]
+        self._position += len(taken)
+        return bytes(taken)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, len(self._content))[whence])
+        return self._position
+
+    def getvalue(self) -> memoryview:
+        """Pillow hands this to libtiff."""
+        return self._content
 
 
 def is_sendable(encoded: bytes) -> bool:
-    """Whether it is one picture, in a format that every server decodes."""
-    if encoded.startswith(b"\xff\xd8\xff"):
-        return True
-    if encoded.startswith(b"\x89PNG") and encoded.find(b"acTL", 0, encoded.find(b"IDAT")) < 0:  # not animated
-        return True
+    """Whether it is one picture that every server decodes."""
+    if len(encoded) <= _MOST_COPIED_BYTES:  # the usual cases, which opening would slow
+        if encoded.startswith((b"\xff\xd8\xff", b"BM", b"P5", b"P6")):
+            return True
+        if encoded.startswith(b"\x89PNG") and encoded.find(b"acTL", 0, encoded.find(b"IDAT")) < 0:  # not animated
+            return True
     try:
         with formats.as_input_errors():
-            return not formats.has_pages(formats.open_image(io.BytesIO(encoded), None))
+            _open(encoded, None)
     except InputError:
         return False
+    return True

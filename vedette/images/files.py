@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from PIL import Image
+
 from vedette.errors import InputError
-from vedette.images import formats
-from vedette.images.encoded import decode, decode_page
+from vedette.images import budget, formats, page
+from vedette.images.encoded import decode
 from vedette.images.samples import Pixels
 
 log = logging.getLogger(__name__)
@@ -29,17 +31,23 @@ def read_pages(path: Path) -> Iterator[Pixels | InputError]:
     try:
         with path.open("rb") as file, formats.as_input_errors():
             image = formats.open_image(file, path.suffix)
+            if image.format in ("JPEG", "MPO", "PNG") and not formats.has_pages(image):  # their checks read the bytes
+                yield decode(path.read_bytes())
+                return
             for _ in formats.turn_pages(image):
-                try:
-                    with formats.as_input_errors():
-                        page: Pixels | InputError = decode_page(image)
-                except InputError as error:
-                    page = error
-                yield page
+                yield _page_or_error(image, path.stat().st_size)
     except OSError as error:
         yield InputError(f"the file cannot be read: {error.strerror}")
     except InputError as error:
         yield error
+
+
+def _page_or_error(image: Image.Image, file_bytes: int) -> Pixels | InputError:
+    try:
+        with formats.as_input_errors(), budget.holding(page.working_bytes(image, file_bytes)):
+            return page.decode(image, None)
+    except InputError as error:
+        return error
 
 
 def count_pages(path: Path) -> int:

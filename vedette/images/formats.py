@@ -63,9 +63,10 @@ def open_image(file: IO[bytes], suffix: str | None) -> Image.Image:
         with suppress(Image.UnidentifiedImageError):
             return Image.open(file, formats=tuple(formats))
     file.seek(0)
-    if suffix is not None and is_heic(file.read(12)) and "HEIF" not in _readable():
+    if is_heic(file.read(12)) and (suffix is None or "HEIF" not in _readable()):
         raise InputError(
-            'got a HEIC image, which needs an extra; in Vedette\'s source folder, run: pip install ".[heic]"'
+            "got a HEIC image; expected the program that holds it to decode it, which takes an extra: "
+            'in Vedette\'s source folder, run pip install ".[heic]"'
         )
     expected = ", ".join(FORMATS) + ("" if suffix is None else ", or another format that Pillow reads")
     raise InputError(f"got {file.seek(0, 2):,} bytes that are no image; expected {expected}")

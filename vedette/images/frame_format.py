@@ -1,20 +1,25 @@
 """What a bundle's networks take, and how any image is brought to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import cv2
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from vedette.errors import InputError
-from vedette.images.encoded import Encoded, decode
-from vedette.images.samples import Pixels, to_uint8
+from vedette.images import budget, layouts, page
+from vedette.images.encoded import Encoded, decoding
+from vedette.images.layouts import Box, Color, Layout, PlainColor
+from vedette.images.samples import Pixels
 
-Box = tuple[int, int, int, int]  # x, y, width, height
-Color = Literal["rgb", "bgr", "gray"]
 ResizeMethod = Literal["area", "linear"]
 
+
+_MOST_UNCOUNTED_SAMPLES = 1 << 16  # asking the budget would cost as much as the work
 _INTERPOLATION = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 _CONVERSION = {
     ("bgr", "rgb"): cv2.COLOR_BGR2RGB,
@@ -36,15 +41,21 @@ class FrameFormat(msgspec.Struct, frozen=True):
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, 3 if self.color == "rgb" else 1
 
-    def fit(self, image: NDArray[Any] | Encoded, color: Color = "rgb", roi: Box | None = None) -> Pixels:
-        """Bring one HW or HWC image, or the bytes of a file, to this format: decode, crop, resize."""
-        if not isinstance(image, np.ndarray):
-            image, color = decode(image), "rgb"
-        pixels = to_uint8(_crop(image, roi))
-        if pixels.shape[2] == 1:
-            color = "gray"
-        elif color not in ("rgb", "bgr"):
-            raise InputError(f"got color {color!r} for an image of shape {image.shape}; expected 'rgb' or 'bgr'")
+    def fit(
+        self,
+        image: NDArray[Any] | Encoded,
+        color: Color | Layout = "rgb",
+        roi: Box | None = None,
+        from_wire: bool = False,
+    ) -> Pixels:
+        """Bring one array, or the bytes of a file, to this format: decode, crop, resize."""
+        layout = color if isinstance(color, Layout) else Layout(color)
+        if isinstance(image, np.ndarray) and image.size <= _MOST_UNCOUNTED_SAMPLES:
+            return self._resize(*layouts.unpack(image, layout, roi))
+        with _unpacking(image, layout, roi, None if from_wire else "") as plain:
+            return self._resize(*plain)
+
+    def _resize(self, pixels: Pixels, color: PlainColor) -> Pixels:
         resized: NDArray[Any] = pixels
         if pixels.shape[:2] != (self.height, self.width):
             resized = cv2.resize(pixels, (self.width, self.height), interpolation=_INTERPOLATION[self.resize])
@@ -58,20 +69,38 @@ class FrameFormat(msgspec.Struct, frozen=True):
             if images.shape[1:] == self.shape and images.dtype == np.uint8 and color in (self.color, "rgb"):
                 return np.ascontiguousarray(images)
             check_batch(images)
+        is_deep = isinstance(images, np.ndarray) and images.dtype.char == "H" and images.size and images.max() >> 12
+        layout = Layout(color, 16 if is_deep else None)  # one bright frame shows the depth of the dark ones
         batch = np.empty((len(images), *self.shape), np.uint8)
         for row, image in enumerate(images):
-            batch[row] = self.fit(np.asarray(image), color)
+            batch[row] = self.fit(as_array(image), layout)
         return batch
 
 
-def _crop(image: NDArray[Any], roi: Box | None) -> NDArray[Any]:
-    if roi is None:
-        return image
-    x, y, width, height = roi
-    if not (0 <= x < x + width <= image.shape[1] and 0 <= y < y + height <= image.shape[0]):
-        size = f"{image.shape[1]}×{image.shape[0]}"
-        raise InputError(f"got roi {list(roi)}; expected [x, y, width, height] within the {size} image")
-    return image[y : y + height, x : x + width]
+def to_plain(image: NDArray[Any] | Encoded, layout: Layout) -> tuple[Pixels, PlainColor]:
+    """The whole picture as uint8, and the order of its channels. Fitting that gives what fitting the image would."""
+    with _unpacking(image, layout, None, "") as plain:
+        return plain
+
+
+@contextmanager
+def _unpacking(
+    image: NDArray[Any] | Encoded, layout: Layout, roi: Box | None, suffix: str | None
+) -> Iterator[tuple[Pixels, PlainColor]]:
+    """Holds the memory budget until the block ends."""
+    if isinstance(image, np.ndarray):
+        with budget.holding(layouts.working_bytes(image, layout)):
+            yield layouts.unpack(image, layout, roi)
+    else:
+        with decoding(image, suffix, layout.bits) as pixels:
+            yield layouts.crop(pixels, roi), "rgb" if pixels.shape[2] == 3 else "gray"
+
+
+def as_array(image: Any) -> NDArray[Any]:
+    """As NumPy sees it; but to NumPy, a Pillow image's palette would be grey and its CMYK would have alpha."""
+    if isinstance(image, Image.Image) and image.mode in ("1", "P", "PA", "LA", "RGBA", "RGBX", "CMYK", "YCbCr"):
+        return page.from_pillow(image)
+    return np.asarray(image)
 
 
 def check_batch(images: Any) -> None:

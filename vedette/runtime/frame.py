@@ -1,37 +1,52 @@
 """One image on its way to a decision, with what is to be echoed."""
 
+import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from vedette import images
 from vedette.bundle import Bundle
 from vedette.errors import InputError
-from vedette.images import Box, Color, FrameFormat, Pixels
+from vedette.images import PLAIN_COLORS, Box, Color, FrameFormat, Layout, Matrix, Pixels, Range
 from vedette.runtime.decision import Decision
 from vedette.runtime.transport import wire
 
 
 class Frame(msgspec.Struct):
+    """An image, with the keys of its header: see docs/wire.md. A `color` or `stream` of None is the call's."""
+
     image: Any  # an array, the bytes of an image file, or the InputError that reading it gave
-    color: Color = "rgb"
+    color: Color | None = None
     stream: Any = None
     meta: Any = None
     roi: Box | None = None
+    bits: int | None = None
+    range: Range | None = None
+    matrix: Matrix | None = None
 
     def pack(self, number: int) -> tuple[bytes, bytes]:
-        header = wire.Header(color=self.color, roi=self.roi, stream=self.stream, id=number, meta=self.meta)
+        """In a form that every release's server reads. An older one would ignore `bits`, for one."""
+        image, color = self._image(), self.color or "rgb"
+        if color not in PLAIN_COLORS or self.bits is not None or self.range or self.matrix:
+            image, color = images.to_plain(image, self._layout())
+        elif isinstance(image, bytes) and not images.is_sendable(image):
+            with suppress(InputError):  # the server says what is wrong with it
+                image, color = images.to_plain(image, Layout())
+        header = wire.Header(color=color, roi=self._box(), stream=self.stream, id=number, meta=self.meta)
         try:
-            message = wire.pack(self._image(), header)
+            message = wire.pack(image, header)
         except (TypeError, UnicodeError, RecursionError) as error:
-            raise InputError(f"got a stream, meta or roi that is not JSON: {error}") from error
+            raise InputError(f"got a stream or meta that is not JSON: {error}") from error
         wire.check_sendable(*message)
         return message
 
     def fit(self, frame_format: FrameFormat) -> Pixels:
         """What a server would make of it."""
-        return frame_format.fit(self._image(), self.color, self.roi)
+        return frame_format.fit(self._image(), self._layout(), self._box())
 
     def refusal(self, number: int, error: InputError) -> Decision:
         return Decision(stream=self.stream, id=number, status="error", reason=str(error), meta=self.meta)
@@ -42,9 +57,51 @@ class Frame(msgspec.Struct):
             return image
         if isinstance(image, InputError):
             raise image
-        return bytes(image) if isinstance(image, bytearray | memoryview) else np.asarray(image)
+        return bytes(image) if isinstance(image, bytearray | memoryview) else images.as_array(image)
+
+    def _layout(self) -> Layout:
+        return Layout(self.color or "rgb", self.bits, self.range, self.matrix)
+
+    def _box(self) -> Box | None:
+        if self.roi is None:
+            return None
+        try:
+            x, y, width, height = map(operator.index, self.roi)
+        except (TypeError, ValueError):
+            raise InputError(f"got roi {self.roi!r:.100}; expected four integers: x, y, width, height") from None
+        return x, y, width, height
+
+
+def as_frame(item: Any, color: Color, stream: Any = None) -> Frame:
+    """A call's `color` and `stream` apply wherever the item does not state its own."""
+    if not isinstance(item, Frame):
+        return Frame(item, color, stream)
+    if item.color is not None and (item.stream is not None or stream is None):
+        return item
+    return msgspec.structs.replace(
+        item, color=item.color or color, stream=stream if item.stream is None else item.stream
+    )
+
+
+def check_batch(items: Any) -> None:
+    if isinstance(items, Frame | bytes | bytearray | str):
+        raise InputError(f"got one {type(items).__name__}; expected a batch: pass one image as [image]")
+    images.check_batch(items)
 
 
 def decide_each(items: Any, color: Color, bundle: Bundle, decide: Callable[[Pixels], list[Decision]]) -> list[Decision]:
     """For a caller in this process: bring its images to the bundle's format, and decide them."""
-    return decide(bundle.manifest.frame.fit_all(items, color))
+    frame_format = bundle.manifest.frame
+    if isinstance(items, np.ndarray) and items.dtype.char != "H":  # 16-bit frames are judged one by one, as if sent
+        return decide(frame_format.fit_all(items, color))
+    check_batch(items)
+    items, layout = list(items), Layout(color)
+    batch = np.empty((len(items), *frame_format.shape), np.uint8)
+    for row, item in enumerate(items):
+        is_array = isinstance(item, np.ndarray)
+        batch[row] = frame_format.fit(item, layout) if is_array else as_frame(item, color).fit(frame_format)
+    decisions = decide(batch)
+    for item, decision in zip(items, decisions, strict=True):
+        if isinstance(item, Frame):
+            decision.stream, decision.meta = item.stream, item.meta
+    return decisions

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 import zmq
 
-from vedette import images
 from vedette.errors import InputError, TransportError
 from vedette.images import Color
 from vedette.runtime.client.link import RECONNECT_PAUSE_S, Link, Message
 from vedette.runtime.decision import Decision
-from vedette.runtime.frame import Frame
+from vedette.runtime.frame import as_frame, check_batch
 from vedette.runtime.read_ahead import ReadAhead
 from vedette.runtime.transport import keys as key_files
 from vedette.runtime.transport.endpoints import DEFAULT_SERVER, READABLE, Endpoint
@@ -92,7 +91,7 @@ class Client:
 
         Anything but a sequence or an array is read on another thread, so a source that blocks delays no decision.
         """
-        images.check_batch(frames)
+        check_batch(frames)
         packed = (self._pack(frame, color, stream) for frame in frames)
         if isinstance(frames, Sequence | np.ndarray):
             yield from self._in_order(lambda: list(itertools.islice(packed, 1)) or None, None)
@@ -138,7 +137,7 @@ class Client:
 
     def _pack(self, item: Any, color: Color, stream: Any) -> _Packed:
         number = next(self._numbers)
-        frame = item if isinstance(item, Frame) else Frame(item, color, stream)
+        frame = as_frame(item, color, stream)
         try:
             return number, frame.pack(number)
         except InputError as error:

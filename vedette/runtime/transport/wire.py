@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from vedette import images
 from vedette.errors import InputError
-from vedette.images import Color, FrameFormat, Pixels
+from vedette.images import Color, FrameFormat, Layout, Matrix, Pixels, Range
 
 MAX_HEADER_BYTES = 64 * 1024
 MAX_HEADER_DEPTH = 32
@@ -36,6 +36,9 @@ class Header(msgspec.Struct, omit_defaults=True, gc=False):
     id: Any = None
     meta: Any = None
     msg: Any = None  # imagezmq's name for the stream
+    bits: int | None = None
+    range: Range | None = None
+    matrix: Matrix | None = None
 
 
 class _Echo(msgspec.Struct, gc=False):
@@ -49,7 +52,15 @@ class _Echo(msgspec.Struct, gc=False):
 
 _header_decoder = msgspec.json.Decoder(Header)
 _echo_decoder = msgspec.json.Decoder(_Echo)
-_encoder = msgspec.json.Encoder()
+
+
+def _as_builtin(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"it holds an object of type {type(value).__name__}")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
 
 
 def pack(image: NDArray[Any] | bytes, header: Header) -> tuple[bytes, bytes]:
@@ -93,12 +104,15 @@ def ready_shapes(frame_format: FrameFormat) -> dict[str, list[list[int]]]:
 
 
 def is_ready(header: Header, shapes: dict[str, list[list[int]]]) -> bool:
-    return header.dtype == "uint8" and header.roi is None and header.shape in shapes[header.color]
+    is_plain = header.roi is None and header.bits is None and header.range is None and header.matrix is None
+    return is_plain and header.dtype == "uint8" and header.shape in shapes.get(header.color, ())
 
 
 def to_pixels(header: Header, payload: Payload, frame_format: FrameFormat) -> Pixels:
     """Raises InputError, saying what came and what was expected."""
-    return frame_format.fit(payload if header.dtype is None else _raw(header, payload), header.color, header.roi)
+    layout = Layout(header.color, header.bits, header.range, header.matrix)
+    image = payload if header.dtype is None else _raw(header, payload)
+    return frame_format.fit(image, layout, header.roi, from_wire=True)
 
 
 def topic(status: str, stream: Any) -> bytes:
@@ -156,7 +170,7 @@ def _raw(header: Header, payload: Payload) -> NDArray[Any]:
         raise InputError(f"got dtype {str(header.dtype)[:40]!r}; expected one of {', '.join(_DTYPES)}")
     if header.shape is None:
         raise InputError("got a dtype but no shape; expected both for raw pixels, and no dtype for an encoded image")
-    images.check_pixel_count(*header.shape[:2])
+    images.check_pixel_count(images.picture_height(header.shape[0], header.color), header.shape[1])
     expected_bytes = math.prod(header.shape) * dtype.itemsize
     if len(payload) != expected_bytes or not payload:
         wanted = f"{expected_bytes:,}" if expected_bytes else "a shape with pixels, not none"

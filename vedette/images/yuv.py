@@ -1,0 +1,67 @@
+"""Packed and planar YUV as RGB. OpenCV's own conversions know only one matrix and range."""
+
+from functools import cache
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from vedette.errors import InputError
+from vedette.images.samples import Pixels, in_strips, scale
+
+Range = Literal["limited", "full"]
+Matrix = Literal["bt601", "bt709", "bt2020"]
+
+_RED_AND_BLUE_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+_PACKED = {"yuyv": (0, 1, 3), "uyvy": (1, 0, 2), "yvyu": (0, 3, 1)}  # the first Y, the U and the V among four samples
+_PLANAR = {"nv12": 2, "nv21": 2, "i420": 2, "yv12": 2, "nv16": 1, "i422": 1}  # rows of Y to a row of U and V
+
+LAYOUTS = frozenset({*_PACKED, *_PLANAR})
+
+
+def picture_height(rows: int, layout: str) -> int:
+    """A planar layout keeps its colour in further rows."""
+    return rows * _PLANAR[layout] // (_PLANAR[layout] + 1) if layout in _PLANAR else rows
+
+
+def to_rgb(samples: NDArray[Any], layout: str, bits: int | None, span: Range, matrix: Matrix) -> Pixels:
+    luma, blue, red = _packed_planes(samples, layout) if layout in _PACKED else _planar_planes(samples, layout)
+    shared_rows, width, transform = len(luma) // len(blue), luma.shape[1], _transform(span, matrix)
+
+    def convert(top: int, bottom: int) -> Any:
+        rows, size = slice(top // shared_rows, bottom // shared_rows), (width, bottom - top)
+        chroma = [cv2.resize(scale(plane[rows], bits), size, interpolation=cv2.INTER_NEAREST) for plane in (blue, red)]
+        return cv2.transform(cv2.merge([scale(luma[top:bottom], bits), *chroma]), transform)
+
+    return in_strips(len(luma), width, convert)
+
+
+def _packed_planes(samples: NDArray[Any], layout: str) -> list[NDArray[Any]]:
+    height, width, channels = samples.shape
+    if channels != 2 or width % 2:
+        raise InputError(f"got {layout} of shape {samples.shape}; expected [height, width, 2], with an even width")
+    rows, (luma, blue, red) = samples.reshape(height, -1), _PACKED[layout]
+    return [rows[:, luma::2], rows[:, blue::4], rows[:, red::4]]
+
+
+def _planar_planes(samples: NDArray[Any], layout: str) -> list[NDArray[Any]]:
+    (rows, width, channels), shared_rows = samples.shape, _PLANAR[layout]
+    chroma_rows, rest = divmod(rows, shared_rows + 1)
+    if channels != 1 or width % 2 or rest:
+        expected = "[height × 3 / 2, width], both even" if shared_rows == 2 else "[height × 2, width], an even width"
+        raise InputError(f"got {layout} of shape {samples.shape}; expected {expected}")
+    luma, chroma = samples[:-chroma_rows, :, 0], samples[-chroma_rows:, :, 0]
+    first, second = (chroma[:, ::2], chroma[:, 1::2]) if layout.startswith("nv") else chroma.reshape(2, chroma_rows, -1)
+    return [luma, second, first] if layout in ("nv21", "yv12") else [luma, first, second]
+
+
+@cache
+def _transform(span: Range, matrix: Matrix) -> NDArray[np.float64]:
+    """From (Y, U, V, 1) to (R, G, B)."""
+    red, blue = _RED_AND_BLUE_WEIGHTS[matrix]
+    luma = np.array([red, 1 - red - blue, blue])
+    from_rgb = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])
+    black, luma_levels, chroma_levels = (16, 219, 224) if span == "limited" else (0, 255, 255)
+    gains = np.linalg.inv(from_rgb) * 255 / [luma_levels, chroma_levels, chroma_levels]
+    return np.column_stack([gains, -gains @ [black, 128, 128]])
