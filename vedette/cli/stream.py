@@ -1,6 +1,7 @@
 """The commands that read frames and print their decisions: send and classify."""
 
 import math
+import re
 from contextlib import closing
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from vedette.cli.tables import print_lines
 from vedette.errors import InputError
 
 _LIVE_WINDOW = 3  # behind a slow server, a camera should skip frames and not queue them
-_SOURCE_HELP = "An image, a folder, an .npz, a video, a camera (0, /dev/video0) or an RTSP URL."
+_SOURCE_HELP = "An image, a folder, an .npz, a video, a camera (0, csi://0), a URL or gst:PIPELINE."
 
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCE_HELP)]
 
@@ -43,10 +44,10 @@ def send(
     from vedette.runtime.transport.endpoints import DEFAULT_SERVER, Endpoint
 
     urls = to or [DEFAULT_SERVER]
+    _refuse_misplaced_sources(urls, "--to", "a server's address")
     targets = [Endpoint.parse(url, ("dealer", *one_way.FEED_KINDS), binds_by_default=False) for url in urls]
-    frames = readers.read(sources, stream)
-    frames = frames if fps is None else readers.paced(frames, fps)
-    is_live = readers.is_live(sources[-1])
+    opened = readers.read(sources, stream)
+    frames, is_live = opened if fps is None else readers.paced(opened, fps), opened.is_live
     if timeout_s is None:
         timeout_s = math.inf if is_live else DEFAULT_TIMEOUT_S
     elif not timeout_s > 0:
@@ -77,9 +78,16 @@ def classify(
     from vedette.runtime import decision, offline
     from vedette.runtime.sources import sources as readers
 
+    _refuse_misplaced_sources([str(bundle)], "BUNDLE", "a bundle's folder, and then the sources")
     frames = readers.read(sources)
     with (
         build.load(bundle, backend=backend, precision=precision, max_batch=max_batch, early_exit=early_exit) as cascade,
-        closing(offline.decide_all(cascade, frames, readers.is_live(sources[-1]))) as batches,
+        closing(offline.decide_all(cascade, frames, frames.is_live)) as batches,
     ):
         print_lines(b"\n".join(map(decision.encode, batch)) for batch in batches)
+
+
+def _refuse_misplaced_sources(values: list[str], parameter: str, expected: str) -> None:
+    """Any later error would repeat the value, password and all."""
+    if any(re.match(r"(rtsps?|rtmps?|https?):/|gst:", value, re.IGNORECASE) for value in values):
+        raise InputError(f"got a camera's URL or a pipeline as {parameter}; expected {expected}")

@@ -1,9 +1,4 @@
-import contextlib
-import http.server
-import itertools
 import os
-import threading
-import time
 from types import SimpleNamespace
 
 import cv2
@@ -45,7 +40,10 @@ def test_sources_come_in_order_and_in_the_right_colours(tmp_path):
     frames = list(sources.read(names))
     assert levels(frames) == [200, 220, 100, 120, 0, 20, 40, 240]
     assert [names.index(frame.stream) for frame in frames] == [0, 0, 1, 1, 2, 2, 2, 3]
-    assert [frames[1].meta, frames[6].meta] == [{"file": str(tmp_path / "stills/b/c.jpg")}, {"frame": 2}]
+    assert [frames[1].meta, frames[6].meta] == [
+        {"file": str(tmp_path / "stills/b/c.jpg")},
+        {"frame": 2, "time_s": 0.08},
+    ]
 
 
 @pytest.mark.parametrize("name", ["bad.jpg", "bad.npz", "bad.mp4", os.fsdecode(b"caf\xe9.npz")], ids=ascii)
@@ -58,25 +56,13 @@ def test_an_unreadable_file_is_one_bad_frame(tmp_path, name):
     assert f"{bad.stream}{bad.meta}{raised.value}".encode() and levels([good]) == [200]
 
 
-def test_a_video_that_was_cut_short_is_reported(tmp_path, caplog):
-    path = tmp_path / "cut.avi"
-    write_video(path, 100)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    count = len(list(sources.read([str(path)])))
-    assert f"ended after {count} of the 100 frames" in caplog.text
-
-
 def test_a_missing_or_empty_source_is_refused_at_once(tmp_path):
     with pytest.raises(InputError, match="holds no image"):
         sources.read([str(tmp_path)])
     with pytest.raises(InputError, match="does not exist"):
         sources.read([str(tmp_path / "typo.png")])
-    with pytest.raises(InputError, match="never ends"):
-        sources.read(["rtsp://127.0.0.1/a", "rtsp://127.0.0.1/b"])
-
-
-def test_a_cameras_password_is_not_published():
-    assert sources.display_name("rtsp://admin:p@ss?@gate:554/main?token=secret") == "rtsp://gate:554/main"
+    with pytest.raises(InputError, match="expected a V4L2 camera"):
+        sources.read([os.devnull])
 
 
 def test_pacing_keeps_to_the_schedule_and_does_not_burst_after_a_stall(monkeypatch):
@@ -87,30 +73,3 @@ def test_pacing_keeps_to_the_schedule_and_does_not_burst_after_a_stall(monkeypat
         times.append(sum(steps_s))
         steps_s.append(5 if number == 2 else 0.03)
     assert times == pytest.approx([0, 0.1, 0.2, 5.2, 5.3, 5.4], abs=0.011)
-
-
-def test_a_network_camera_is_reconnected(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    connections = itertools.count(1)
-
-    class Camera(http.server.BaseHTTPRequestHandler):
-        """Hangs up after a few frames, and is redder each time."""
-
-        def do_GET(self):
-            jpeg = cv2.imencode(".jpg", red(min(240, 20 * next(connections))))[1].tobytes()
-            self.send_response(200)
-            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-            self.end_headers()
-            with contextlib.suppress(ConnectionError):
-                for _ in range(10):
-                    self.wfile.write(b"--frame\r\nContent-Type: image/jpeg\r\n\r\n" + jpeg + b"\r\n")
-                    time.sleep(0.01)
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Camera) as camera:
-        threading.Thread(target=camera.serve_forever, daemon=True).start()
-        frames = sources.read([f"http://127.0.0.1:{camera.server_port}/video"])
-        first = next(frames)
-        later = next(frame for frame in itertools.islice(frames, 100) if levels([frame]) > levels([first]))
-        del frames
-        camera.shutdown()
-    assert later.meta["frame"] > first.meta["frame"]

@@ -1,0 +1,74 @@
+"""Small videos in which each frame's brightness tells its number."""
+
+import contextlib
+import http.server
+import threading
+from fractions import Fraction
+
+import av
+import numpy as np
+
+from vedette.errors import InputError
+from vedette.runtime.sources import sources
+
+STEP = 6
+X265 = "crf=12:log-level=none:scenecut=0:open-gop=0"
+TEXTURE = np.random.default_rng(0).integers(0, 16, (48, 64, 1), np.uint8).repeat(3, axis=2)
+
+
+def numbered(count):
+    """Moving texture gives every packet enough bytes to damage."""
+    return [np.roll(TEXTURE, 3 * number, axis=1) + np.uint8(STEP * number) for number in range(count)]
+
+
+def number_of(frame):
+    return None if isinstance(frame.image, InputError) else round((frame.image.mean() - TEXTURE.mean()) / STEP)
+
+
+def read(source):
+    return list(sources.read([str(source)]))
+
+
+def write(target, images, container="matroska", codec="libx264", times_ms=None, prepare=None, muxer=None, **options):
+    """`images` are RGB arrays, or frames that are ready to encode."""
+    with av.open(target, "w", format=container, container_options=muxer) as output:
+        quality = {"libx264": {"crf": "12"}, "libx265": {"x265-params": X265}, "libvpx": {"crf": "4"}}
+        stream = output.add_stream(codec, 25, options=quality.get(codec, {"qmax": "2"}) | options)
+        frames = [each if isinstance(each, av.VideoFrame) else av.VideoFrame.from_ndarray(each) for each in images]
+        stream.width, stream.height, stream.thread_count = frames[0].width, frames[0].height, 1
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if times_ms:
+            stream.codec_context.time_base = Fraction(1, 1000)
+        if prepare:
+            prepare(stream)
+        for number, frame in enumerate(frames):
+            frame.pts = times_ms[number] if times_ms else number
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
+    return target
+
+
+@contextlib.contextmanager
+def serving(respond):
+    """An HTTP server on loopback that answers each GET with `respond(request)`. Gives its URL."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            with contextlib.suppress(ConnectionError):
+                respond(self)
+
+        def start(self, status=200, **headers):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
