@@ -40,9 +40,9 @@ def verdicts(decisions):
 class Server(ServerProcess):
     """With metrics, and with an engine that fails or dawdles on marked frames."""
 
-    def __init__(self, bundle, *args, env=None):
+    def __init__(self, bundle, *args, env=None, under=()):
         self.http = f"127.0.0.1:{free_port()}"
-        launcher = sys.executable, faulty_server.__file__
+        launcher = *under, sys.executable, faulty_server.__file__
         super().__init__(bundle, "--http", self.http, *args, env=env, launcher=launcher)
 
     def get(self, path):

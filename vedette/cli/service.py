@@ -1,6 +1,5 @@
 """The commands that run a server and listen to it: serve, watch and keys."""
 
-import itertools
 import logging
 import os
 from pathlib import Path
@@ -88,17 +87,17 @@ def serve(
 
 def watch(
     url: Annotated[str, typer.Argument(help="A server's output: a sub or pull socket.")] = "tcp://127.0.0.1:5556",
-    status: Annotated[list[str] | None, typer.Option(help=f"Only these: {', '.join(_STATUSES)}.")] = None,
-    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    status: Annotated[list[str] | None, typer.Option(help=f"Of a PUB output, only: {', '.join(_STATUSES)}.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="Of a PUB output, only this many.")] = None,
     keys: Keys = None,
     insecure: Insecure = False,
 ) -> None:
     """Print a server's decisions as they are made, one a line, as JSON."""
-    from vedette.runtime.client import one_way
+    from vedette.runtime.client import watching
 
     if unknown := [each for each in status or () if each not in _STATUSES]:
         raise InputError(f"got status {unknown[0]!r}; expected one of {', '.join(_STATUSES)}")
-    print_lines(itertools.islice(one_way.watch(url, status or (), keys, insecure), count))
+    watching.watch(url, status or (), count, keys, insecure, print_lines)
 
 
 def keys(

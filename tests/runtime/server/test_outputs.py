@@ -4,6 +4,7 @@ import pytest
 import zmq
 
 from vedette.runtime.server import outputs
+from vedette.runtime.server.doorkeeper import Doorkeeper
 from vedette.runtime.transport.endpoints import Endpoint
 
 ADDRESS = "inproc://decisions"
@@ -14,6 +15,13 @@ def context():
     with zmq.Context() as opened:
         yield opened
         opened.destroy(linger=0)
+
+
+@pytest.fixture
+def door(context):
+    keeper = Doorkeeper(context, None)
+    yield keeper
+    keeper.close(0)
 
 
 def reader(context, kind, **options):
@@ -51,8 +59,8 @@ def test_a_client_that_stops_reading_loses_only_its_own_decisions_and_each_is_co
     assert replies.undeliverable == 5000 - len(kept) + 7 > 7 and replies.held_bytes == 0
 
 
-def test_a_subscriber_that_stops_reading_is_counted_and_costs_the_others_nothing(context):
-    publisher, _ = outputs.open_output(context, Endpoint("pub", True, ADDRESS), {})
+def test_a_subscriber_that_stops_reading_is_counted_and_costs_the_others_nothing(context, door):
+    publisher = outputs.open_output(door, Endpoint("pub", True, ADDRESS))
     stalled, attentive = (reader(context, zmq.SUB, subscribe=b"", rcvhwm=limit) for limit in (1, 0))
     publisher.socket.poll(0)
     for number in range(6000):

@@ -4,6 +4,7 @@ import onnx
 import pytest
 import zmq
 
+from tests.command import refusal_of
 from tests.runtime.service import PATIENCE_S, Server, frames, ipc, message, until, verdicts
 from vedette import Client
 from vedette.bundle import Bundle
@@ -25,6 +26,8 @@ def test_only_clients_on_the_allow_list_are_served(demo_bundle, tmp_path, open_s
             with pytest.raises(TransportError, match="matching keys"):
                 client.classify(frames())
             until(lambda: "refused a peer" in server.log)
+
+        assert "expected matching --keys" in refusal_of("watch", server.feed, "--keys", tmp_path / "retired")
 
         keys.create(tmp_path, ["newcomer"])
         for name in ("camera", "newcomer"):

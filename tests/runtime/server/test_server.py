@@ -17,6 +17,7 @@ from bench.service.common import Workload
 from tests.runtime.service import PATIENCE_S, Server, frames, free_port, ipc, marked, message, read, until, verdicts
 from vedette import Client
 from vedette.runtime.transport import wire
+from vedette.runtime.transport.endpoints import NOW_AND_MORE, send_part
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +92,19 @@ def test_bad_messages_harm_no_other_frame_and_do_not_flood_the_log(server, demo_
     refused, wrongly_scored, as_usual, answered = garbage.mix(Workload.of(demo_bundle), server.address, 1500)
     assert (wrongly_scored, as_usual, answered) == (0, 1500, 3000) and refused > 1300
     assert len(server.log.splitlines()) < 30, server.log
+
+
+def test_a_message_of_very_many_parts_is_refused_and_the_next_is_read_whole(server, open_socket, expected):
+    dealer = open_socket(zmq.DEALER, server.address)
+    counts = 999, 1000, 1001, 200_000
+    for count in counts:
+        for part in (b'{"id": "many"}', *[b"x"] * (count - 2)):
+            send_part(dealer, part, NOW_AND_MORE)
+        dealer.send(b"x")
+    dealer.send_multipart(message(frames()[0]))
+    *refusals, decision = read(dealer, len(counts) + 1)
+    assert [(each["id"], each["reason"].split()[1]) for each in refusals] == [("many", str(count)) for count in counts]
+    assert verdicts([decision]) == expected[:1]
 
 
 def test_topics_select_by_status_and_stream(server, open_socket, expected):
@@ -240,6 +254,18 @@ def test_pull_to_push_loses_nothing_although_the_reader_comes_late(hub, open_soc
 def test_a_router_that_connects_serves_a_client_that_binds(hub, expected):
     with Client(f"dealer+bind:{hub.at['router-out']}", timeout_s=PATIENCE_S) as client:
         assert verdicts(client.classify(frames())) == expected
+
+
+def test_a_router_that_connects_gives_a_client_none_of_the_last_one_s_decisions(hub, open_socket):
+    received = hub.metric("vedette_received_total")
+    first = open_socket(zmq.DEALER, hub.at["router-out"], bind=True)
+    first.send_multipart(message(marked("stalled"), id="first"))
+    until(lambda: hub.metric("vedette_received_total") > received)
+    first.close(0)
+    hub.wait_until_settled()
+    second = open_socket(zmq.DEALER, hub.at["router-out"], bind=True)
+    second.send_multipart(message(frames()[0], id="second"))
+    assert read(second, 1)[0]["id"] == "second"
 
 
 def test_sub_drops_old_frames_by_default_and_answers_them_all_in_order(hub, open_socket):

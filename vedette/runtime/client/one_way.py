@@ -1,13 +1,12 @@
-"""The far ends of a server's sockets that carry traffic one way: feeding PULL and SUB, and reading PUB and PUSH."""
+"""The far end of a server's socket that carries traffic one way; and feeding PULL and SUB inputs through it."""
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from vedette.errors import InputError, TransportError
 from vedette.runtime.decision import Decision
@@ -17,83 +16,106 @@ from vedette.runtime.transport import redial
 from vedette.runtime.transport.endpoints import Endpoint, Options
 
 FEED_KINDS = ("push", "pub")
+LOOK_MS = 200
+"""The longest wait between two looks at a socket's connections."""
+
 _QUEUE_FRAMES = 16
 _QUIET_S = 0.2
 _LONGEST_TIMEOUT_MS = 2**31 - 1
+_OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
+_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+
+
+class FarEnd:
+    def __init__(self, endpoint: Endpoint, socket: zmq.Socket, monitor: zmq.Socket) -> None:
+        self.endpoint = endpoint
+        self.socket = socket
+        self._monitor = monitor
+        self._descriptors: set[int] = set()
+
+    def connections(self) -> set[int]:
+        """Their file descriptors. Raises if the server refused us, as ZeroMQ would never call it again."""
+        for event, descriptor in redial.events_with_values(self._monitor):
+            if event & _OPENED:
+                self._descriptors.add(descriptor)
+            elif event == zmq.EVENT_DISCONNECTED:
+                self._descriptors.discard(descriptor)
+            elif not self.endpoint.binds:
+                raise TransportError(f"{self.endpoint.address} refused the connection; expected matching --keys")
+        return set(self._descriptors)
+
+
+@contextmanager
+def far_end(endpoint: Endpoint, options: Options, keys: Path | None, insecure: bool) -> Iterator[FarEnd]:
+    if not (keys or insecure):
+        endpoint.refuse_if_exposed()
+    # Unlike PUB, XPUB tells whether anyone has subscribed. Frames published to nobody would be lost.
+    created = endpoint._replace(kind="xpub") if endpoint.kind == "pub" else endpoint
+    with (
+        zmq.Context() as context,
+        created.create(context, {**options, **key_files.client_options(keys)}) as socket,
+        redial.watch(socket, _OPENED | _REFUSED | zmq.EVENT_DISCONNECTED) as monitor,
+    ):
+        try:
+            yield FarEnd(endpoint, endpoint.attach(socket), monitor)
+        finally:
+            if not socket.closed:
+                socket.disable_monitor()  # or ZeroMQ may block on an event that nobody can take
 
 
 def feed(
     endpoint: Endpoint, frames: Iterable[Frame], timeout_s: float, keys: Path | None, insecure: bool
 ) -> Iterator[Decision]:
     """Send frames that get no reply. Gives an `error` decision for each one that could not be sent."""
-    timeout_ms = int(min(1000 * timeout_s, _LONGEST_TIMEOUT_MS))
-    options = {zmq.SNDHWM: _QUEUE_FRAMES, zmq.SNDTIMEO: timeout_ms, zmq.IMMEDIATE: endpoint.kind == "push"}
+    options = {zmq.SNDHWM: _QUEUE_FRAMES, zmq.SNDTIMEO: LOOK_MS, zmq.IMMEDIATE: endpoint.kind == "push"}
     if endpoint.kind == "pub":
         options[zmq.XPUB_NODROP] = 1  # wait for a slow subscriber; by default, what does not fit is silently lost
-    # Unlike PUB, XPUB tells when someone has subscribed. Frames published before that would be lost.
-    opened = endpoint._replace(kind="xpub") if endpoint.kind == "pub" else endpoint
-    with _connected(opened, options, keys, insecure) as (socket, connections):
-        if endpoint.kind == "pub" and not socket.poll(timeout_ms):
-            raise TransportError(f"nothing subscribed to {endpoint} in {timeout_s:g} s")
+    with far_end(endpoint, options, keys, insecure) as end:
+        send = _sender(end, timeout_s)
         for number, frame in enumerate(frames):
             try:
-                socket.send_multipart(frame.pack(number))
+                send(frame.pack(number))
             except InputError as error:
                 yield frame.refusal(number, error)
-            except zmq.Again:
-                raise TransportError(f"{endpoint} took no frame in {timeout_s:g} s") from None
         closing_began_s = time.monotonic()
         if endpoint.address.startswith("ipc://") and sys.platform == "linux":
-            _wait_until_read(connections, closing_began_s + timeout_s)
-        socket.close(linger=timeout_ms)
+            _wait_until_read(end, closing_began_s + timeout_s)
+        end.socket.linger = int(min(1000 * timeout_s, _LONGEST_TIMEOUT_MS))
     if time.monotonic() - closing_began_s >= timeout_s:
         raise TransportError(f"{endpoint} did not take the last frames in {timeout_s:g} s")
 
 
-def watch(url: str, statuses: Sequence[str], keys: Path | None, insecure: bool) -> Iterator[bytes]:
-    """Each decision from a server's output, as JSON. With no statuses, all of them."""
-    endpoint = Endpoint.parse(url, ("sub", "pull"), binds_by_default=False)
-    prefixes = tuple(f"{status}/".encode() for status in statuses) or (b"",)
-    with _connected(endpoint, {}, keys, insecure) as (socket, _):
-        if endpoint.kind == "sub":
-            for prefix in prefixes:
-                socket.subscribe(prefix)
+def _sender(end: FarEnd, timeout_s: float) -> Callable[[tuple[bytes, bytes]], None]:
+    socket, publishes = end.socket, end.endpoint.kind == "pub"
+    topics: set[bytes] = set()
+
+    def send(message: tuple[bytes, bytes]) -> None:
+        give_up_s = time.monotonic() + timeout_s
         while True:
-            parts = socket.recv_multipart()
-            if parts[0].startswith(prefixes):
-                yield parts[-1]
+            while publishes and socket.poll(0 if topics else LOOK_MS):
+                news = socket.recv()
+                (topics.add if news[:1] == b"\1" else topics.discard)(news[1:])
+            if topics or not publishes:
+                with suppress(zmq.Again):
+                    socket.send_multipart(message)
+                    return
+            end.connections()
+            if time.monotonic() > give_up_s:
+                failure = "had no subscriber" if publishes and not topics else "took no frame"
+                raise TransportError(f"{end.endpoint} {failure} in {timeout_s:g} s")
+
+    return send
 
 
-def _wait_until_read(connections: zmq.Socket, give_up_s: float) -> None:
+def _wait_until_read(end: FarEnd, give_up_s: float) -> None:
     """When an ipc connection closes, a receiver that is pushing back discards what the system still holds for it."""
     import fcntl
     import termios
 
-    descriptors: set[int] = set()
     quiet_since_s = time.monotonic()
     while (now_s := time.monotonic()) < min(quiet_since_s + _QUIET_S, give_up_s):
-        while connections.poll(0):
-            event = recv_monitor_message(connections)
-            (descriptors.discard if event["event"] == zmq.EVENT_DISCONNECTED else descriptors.add)(event["value"])
+        connections = end.connections()
         with suppress(OSError):  # it has just been closed
-            if any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in descriptors):
+            if any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in connections):
                 quiet_since_s = now_s
         time.sleep(0.01)
-
-
-@contextmanager
-def _connected(
-    endpoint: Endpoint, options: Options, keys: Path | None, insecure: bool
-) -> Iterator[tuple[zmq.Socket, zmq.Socket]]:
-    """The socket, and a monitor of its connections."""
-    if not (keys or insecure):
-        endpoint.refuse_if_exposed()
-    with (
-        zmq.Context() as context,
-        endpoint.create(context, {**options, **key_files.client_options(keys)}) as socket,
-        redial.watch(socket, zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED) as connections,
-    ):
-        try:
-            yield endpoint.attach(socket), connections
-        finally:
-            socket.close()  # before its monitor, or ZeroMQ may block on an event that nobody can take

@@ -22,6 +22,9 @@ from vedette.runtime.monitor.tally import Histogram, Tally
 from vedette.runtime.monitor.view import ServerView
 from vedette.runtime.transport import endpoints
 
+_MOST_REQUESTS = 32  # at once. Each holds a thread, and a file descriptor that frames may need
+_WAIT_FOR_A_PLACE_S = 0.5
+
 
 @contextmanager
 def serving(address: str, insecure: bool, show_frames: bool, server: ServerView, tally: Tally) -> Iterator[None]:
@@ -54,6 +57,7 @@ class _Listener(socketserver.ThreadingTCPServer):
         self.vedette = vedette
         self.page = page
         self.insecure = insecure
+        self._places = threading.Semaphore(_MOST_REQUESTS)
         self.registry = CollectorRegistry()
         self.registry.register(_Metrics(vedette, tally))
         ProcessCollector(registry=self.registry)
@@ -62,6 +66,15 @@ class _Listener(socketserver.ThreadingTCPServer):
     def service_actions(self) -> None:
         """Called at least twice a second, whether or not anyone is asking."""
         self.page.live.sample_if_due()
+
+    def verify_request(self, *request: Any) -> bool:
+        return self._places.acquire(timeout=_WAIT_FOR_A_PLACE_S)
+
+    def process_request_thread(self, *request: Any) -> None:
+        try:
+            super().process_request_thread(*request)
+        finally:
+            self._places.release()
 
     def handle_error(self, *request: Any) -> None:
         """A scraper that hangs up is not worth a traceback."""
@@ -119,6 +132,8 @@ class _Metrics(Collector):
         yield _counter("received", "Frames read", [], {(): received})
         yield _counter("decisions", "Frames decided", ["status", "reason"], decisions)
         yield _gauge("in_flight", "Frames read and not yet decided", [], {(): received - sum(decisions.values())})
+        yield _gauge("connections", "Open ZeroMQ connections", [], {(): self._server.connections})
+        yield _gauge("connections_full", "1 while new connections must wait", [], {(): self._server.is_full})
         lost = dict(self._server.undeliverable)
         yield _counter("undeliverable", "Decisions whose reader had gone or was too far behind", ["socket"], lost)
         yield _counter("tier_seconds", "Time spent in each tier", ["tier"], tally.seconds_by_tier)

@@ -32,6 +32,12 @@ class ServerView(Protocol):
     @property
     def received(self) -> int: ...
     @property
+    def connections(self) -> int: ...
+    @property
+    def is_full(self) -> bool:
+        """Whether new connections have to wait."""
+
+    @property
     def undeliverable(self) -> Mapping[str, int]:
         """Decisions lost, by socket."""
 

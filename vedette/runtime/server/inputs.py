@@ -9,12 +9,12 @@ import zmq
 
 from vedette.images import FrameFormat
 from vedette.runtime.decision import Decision
-from vedette.runtime.server import decoders
+from vedette.runtime.server import decoders, surplus
 from vedette.runtime.server.batcher import LEAST_COST_BYTES, Account, Batcher, Job, LaneKey
+from vedette.runtime.server.doorkeeper import Doorkeeper
 from vedette.runtime.server.outputs import REPLY_OPTIONS, Replies
 from vedette.runtime.transport import wire
-from vedette.runtime.transport.endpoints import NOW, Endpoint, Options, receive_part
-from vedette.runtime.transport.redial import Redialler
+from vedette.runtime.transport.endpoints import NOW, Endpoint, receive_part
 
 KINDS = ("router", "pull", "sub")
 SUB_DEADLINE_S = 0.5
@@ -25,14 +25,18 @@ ZMQ_QUEUE_MESSAGES = 8
 
 _DRAINED_QUEUE_MESSAGES = 64  # an input with a deadline is always being read, and a longer queue wakes fewer threads
 _MOST_PARTS_KEPT = 8
+_MOST_PARTS_READ = 1000  # one by one
 _MOST_FRAMES_PER_TURN = 256
 _INLINE_DECODE_BYTES = 64 * 1024  # a raw frame up to this size is resized sooner than it is handed to a thread
 _PARSED_BYTES_PER_HEADER_BYTE = 32  # the most that JSON swells as Python objects
 
 
 class Input:
-    def __init__(self, context: zmq.Context, endpoint: Endpoint, security: Options, deadline_s: float | None) -> None:
-        options = {**security, zmq.RCVHWM: ZMQ_QUEUE_MESSAGES, zmq.MAXMSGSIZE: wire.MAX_PAYLOAD_BYTES}
+    def __init__(self, door: Doorkeeper, endpoint: Endpoint, deadline_s: float | None) -> None:
+        options: dict[zmq.SocketOption, int | bytes] = {
+            zmq.RCVHWM: ZMQ_QUEUE_MESSAGES,
+            zmq.MAXMSGSIZE: wire.MAX_PAYLOAD_BYTES,
+        }
         if endpoint.kind == "router":
             options |= REPLY_OPTIONS
         elif endpoint.kind == "sub":
@@ -41,9 +45,8 @@ class Input:
         if deadline_s:
             options[zmq.RCVHWM] = _DRAINED_QUEUE_MESSAGES
         self.endpoint = endpoint
-        self.socket = endpoint.create(context, options)
-        self.redialler = Redialler(endpoint, self.socket)
-        endpoint.attach(self.socket)
+        self.port = door.open(endpoint, options)
+        self.socket = self.port.socket
         self.account = Account(deadline_s)
         self.replies = Replies(endpoint, self.socket) if endpoint.kind == "router" else None
 
@@ -58,10 +61,13 @@ class Input:
             count += 1
             if count <= _MOST_PARTS_KEPT:
                 parts.append(part)
+            elif more and count == _MOST_PARTS_READ:
+                count += surplus.discard_remaining_parts(socket)
+                break
         if envelope and (count != 2 or not len(parts[0])):
             # REQ puts an empty part first, and before that a four-byte number if it correlates its requests.
             sizes = [len(part) for part in parts[:2]]
-            extra = 0 if count == 1 else 1 if sizes[0] == 0 else 2 if sizes == [4, 0] else 0
+            extra = 0 if count == 1 else 1 if sizes[0] == 0 else 2 if sizes == [4, 0] and count > 2 else 0
             return envelope + [part.bytes for part in parts[:extra]], parts[extra:], count - extra
         return envelope, parts, count
 
@@ -80,6 +86,7 @@ class Intake:
         self._ready_shapes = wire.ready_shapes(frame_format)
 
     def read_from(self, source: Input) -> None:
+        has_keys = source.port.allowed is not None
         for _ in range(_MOST_FRAMES_PER_TURN):
             if not self._batcher.has_room(source.account):
                 return
@@ -87,7 +94,10 @@ class Intake:
                 envelope, parts, count = source.read()
             except zmq.Again:
                 return
-            self._admit(source, envelope, parts, count)
+            if not has_keys or source.port.admits(parts[0]):
+                self._admit(source, envelope, parts, count)
+            if count > _MOST_PARTS_KEPT:  # which took long enough for one turn
+                return
 
     def _admit(self, source: Input, envelope: list[bytes], parts: list[Any], count: int) -> None:
         now_s, account = time.monotonic(), source.account

@@ -22,10 +22,10 @@ from vedette.runtime.server.batcher import Batcher, Job
 from vedette.runtime.server.inputs import ZMQ_QUEUE_MESSAGES, Input, Intake
 from vedette.runtime.server.numbering import Numbering
 from vedette.runtime.server.outputs import BACKLOG_BYTES, Outlet
+from vedette.runtime.server.port import Port
 from vedette.runtime.server.scorer import Scorer
 from vedette.runtime.transport import wire
 from vedette.runtime.transport.endpoints import READABLE
-from vedette.runtime.transport.redial import Redialler
 from vedette.runtime.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 _MOST_ERRANDS = 4  # they pile up only behind a hung engine
 _IDLE_WAIT_MS = 500
 _RETRY_WAIT_MS = 20
-_REDIAL_INTERVAL_S = 1.0
+_TENDING_INTERVAL_S = 1.0
 _LONG_BATCH_S = 0.002
 _QUIET_S = 0.1
 FAREWELL_S = 2.0
@@ -45,10 +45,10 @@ FAREWELL_S = 2.0
 class Loop:
     """It outlives reloads. Each cascade's thread calls `serve` in turn, and only one at a time."""
 
-    def __init__(self, inputs: Sequence[Input], outputs: Sequence[tuple[Outlet, Redialler]], tally: Tally) -> None:
+    def __init__(self, inputs: Sequence[Input], outputs: Sequence[Outlet], ports: Sequence[Port], tally: Tally) -> None:
         self._inputs = inputs
-        self._outputs = [outlet for outlet, _ in outputs]
-        self._rediallers = [source.redialler for source in inputs] + [redialler for _, redialler in outputs]
+        self._outputs = list(outputs)
+        self._ports = ports
         self.outlets = [source.replies for source in inputs if source.replies] + self._outputs
         self.deadline_s = min(filter(None, (source.account.deadline_s for source in inputs)), default=None)
         self._tally = tally
@@ -62,7 +62,7 @@ class Loop:
         self._errands: deque[tuple[Callable[[Cascade], Any], Future[Any]]] = deque(maxlen=_MOST_ERRANDS)
         self._scoring = False
         self._reading = True
-        self._redial_due_s = 0.0
+        self._tending_due_s = 0.0
         self.last_turn_s = time.monotonic()
 
     def interrupt(self) -> None:
@@ -131,10 +131,10 @@ class Loop:
 
     def _score_next_batch(self) -> bool:
         self.last_turn_s = now_s = time.monotonic()
-        if now_s > self._redial_due_s:
-            self._redial_due_s = now_s + _REDIAL_INTERVAL_S
-            for redialler in self._rediallers:
-                redialler.check()
+        if now_s > self._tending_due_s:
+            self._tending_due_s = now_s + _TENDING_INTERVAL_S
+            for port in self._ports:
+                port.tend()
 
         scorer = self._scorer
         jobs = self._batcher.take(scorer.batch_limit, answer_s=now_s + scorer.lead_s)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import zmq
 
+from vedette.runtime.server.doorkeeper import Doorkeeper
+from vedette.runtime.server.port import Port
 from vedette.runtime.transport.endpoints import NOW, NOW_AND_MORE, Endpoint, Options, send_part
-from vedette.runtime.transport.redial import Redialler
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,13 @@ _MOST_BYTES_FROM_A_READER = 4096  # it only ever sends its handshake and its sub
 _BOOKKEEPING_BYTES = 256
 
 # With handover, a client that reconnects under a fixed identity replaces its dead connection.
-REPLY_OPTIONS: Options = {zmq.ROUTER_MANDATORY: 1, zmq.ROUTER_HANDOVER: 1, zmq.SNDHWM: _ZMQ_QUEUE_MESSAGES}
+# Without IMMEDIATE, a ROUTER that connects would give one client's decisions to the next, which uses the same ids.
+REPLY_OPTIONS: Options = {
+    zmq.ROUTER_MANDATORY: 1,
+    zmq.ROUTER_HANDOVER: 1,
+    zmq.IMMEDIATE: 1,
+    zmq.SNDHWM: _ZMQ_QUEUE_MESSAGES,
+}
 
 Prefix = Sequence[bytes]
 """The parts before a decision: a return address or a topic."""
@@ -119,17 +126,22 @@ class Replies(_Holding):
 
 
 class Pusher(_Holding):
+    def __init__(self, port: Port) -> None:
+        super().__init__(port.endpoint, port.socket)
+        self._port = port
+
+    def _send_now(self, prefix: Prefix, decision: bytes) -> bool:
+        return not self._port.is_withholding and super()._send_now(prefix, decision)
+
     def send(self, prefix: Prefix, decision: bytes) -> None:
         self._send_or_hold(b"", prefix, decision)
 
 
-def open_output(context: zmq.Context, endpoint: Endpoint, security: Options) -> tuple[Outlet, Redialler]:
-    options: dict[zmq.SocketOption, int | bytes] = {**security, zmq.MAXMSGSIZE: _MOST_BYTES_FROM_A_READER}
+def open_output(door: Doorkeeper, endpoint: Endpoint) -> Outlet:
+    options: dict[zmq.SocketOption, int | bytes] = {zmq.MAXMSGSIZE: _MOST_BYTES_FROM_A_READER}
     if endpoint.kind == "pub":
         options |= {zmq.XPUB_NODROP: 1, zmq.SNDHWM: _SUBSCRIBER_QUEUE_MESSAGES}
     else:
         options |= {zmq.IMMEDIATE: 1, zmq.SNDHWM: _ZMQ_QUEUE_MESSAGES}  # with no reader, hold it where it is counted
-    socket = endpoint.create(context, options)
-    redialler = Redialler(endpoint, socket)
-    endpoint.attach(socket)
-    return (Publisher if endpoint.kind == "pub" else Pusher)(endpoint, socket), redialler
+    port = door.open(endpoint, options)
+    return Publisher(endpoint, port.socket) if endpoint.kind == "pub" else Pusher(port)

@@ -25,10 +25,11 @@ from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.monitor import saver
 from vedette.runtime.monitor.tally import Tally
 from vedette.runtime.server import inputs, outputs, systemd
+from vedette.runtime.server.doorkeeper import Doorkeeper
 from vedette.runtime.server.lifecycle import AFTER_LOAD, AFTER_SIGHUP, State
 from vedette.runtime.server.loop import FAREWELL_S, Loop, Result
 from vedette.runtime.server.scorer import Scorer
-from vedette.runtime.transport import endpoints, keys
+from vedette.runtime.transport import endpoints
 from vedette.runtime.transport.endpoints import Endpoint
 
 log = logging.getLogger(__name__)
@@ -104,6 +105,14 @@ class Server:
     def undeliverable(self) -> dict[str, int]:
         return {str(outlet.endpoint): outlet.undeliverable for outlet in self.loop.outlets}
 
+    @property
+    def connections(self) -> int:
+        return self._door.connections
+
+    @property
+    def is_full(self) -> bool:
+        return self._door.is_full
+
     def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
         return self.loop.between_batches(errand)
 
@@ -118,14 +127,13 @@ class Server:
 
     def _open(self, stack: ExitStack) -> None:
         context = zmq.Context()
-        linger_ms = int(FAREWELL_S * 1000)
         stack.callback(context.destroy, linger=0)
-        security = stack.enter_context(keys.guarding(context, self._settings.keys))
-        sources = [inputs.Input(context, endpoint, security, self._deadline_s) for endpoint in self._inputs]
-        sinks = [outputs.open_output(context, endpoint, security) for endpoint in self._outputs]
-        for socket in [source.socket for source in sources] + [outlet.socket for outlet, _ in sinks]:
-            stack.callback(socket.close, linger_ms)  # before the allow-list goes: without one, ZeroMQ admits anyone
-        self.loop = Loop(sources, sinks, self.tally)
+        self._door = door = Doorkeeper(context, self._settings.keys)
+        stack.callback(door.close, int(FAREWELL_S * 1000))
+        sources = [inputs.Input(door, endpoint, self._deadline_s) for endpoint in self._inputs]
+        sinks = [outputs.open_output(door, endpoint) for endpoint in self._outputs]
+        door.let_the_rush_pass()
+        self.loop = Loop(sources, sinks, door.ports, self.tally)
         stack.callback(self.loop.close)
         settings = self._settings
         if settings.save_rejected:

@@ -1,5 +1,6 @@
 """URLs of the form TYPE+bind:ADDRESS and TYPE+connect:ADDRESS, and the sockets that they describe."""
 
+import errno
 import ipaddress
 import re
 import socket
@@ -74,7 +75,9 @@ class Endpoint(NamedTuple):
     def attach(self, created: zmq.Socket) -> zmq.Socket:
         try:
             if self.binds and self.address.startswith("ipc://"):
-                _refuse_if_taken(Path(self.address.removeprefix("ipc://")))
+                path = Path(self.address.removeprefix("ipc://"))
+                _refuse_if_taken(path)
+                _refuse_if_taken(hidden_socket(path))
             (created.bind if self.binds else created.connect)(self.address)
         except (zmq.ZMQError, OSError) as error:
             created.close()
@@ -100,11 +103,17 @@ def is_loopback(host: str) -> bool:
         return host in ("localhost", "lo")
 
 
+def hidden_socket(path: Path) -> Path:
+    """Where a server keeps its ipc socket while it has no room for more connections."""
+    return path.with_name(f".{path.name}.full")
+
+
 def _refuse_if_taken(path: Path) -> None:
     """ZeroMQ would silently delete whatever is there, be it a user's file or a running server's socket."""
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(str(path)) == 0:
+            probe.setblocking(False)  # or it would wait for a server whose backlog is full
+            if probe.connect_ex(str(path)) in (0, errno.EAGAIN):
                 raise OSError("Address already in use")
     elif path.exists():
         raise OSError(f"{path} exists and is not a socket")

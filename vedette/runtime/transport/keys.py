@@ -6,11 +6,14 @@
 Vedette takes CURVE's server role on all its sockets, bound or connected, so the allow-list covers every peer.
 """
 
+import errno
 import logging
+import math
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import zmq
@@ -21,7 +24,10 @@ from vedette.runtime.transport.endpoints import Options
 
 log = logging.getLogger(__name__)
 
-_DOMAIN = "vedette"
+KEY_CHARACTERS = 40
+GRACE_S = 1.0
+"""How long a key must be missing before its peers are cut, so that files can be rewritten or the folder replaced."""
+
 _CLIENT_NAME = re.compile(r"\w[\w.-]{0,63}")
 _Z85_KEY = re.compile(rb"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
 
@@ -50,47 +56,59 @@ def client_options(folder: Path | None) -> Options:
     return {zmq.CURVE_PUBLICKEY: public, zmq.CURVE_SECRETKEY: secret, zmq.CURVE_SERVERKEY: server_public}
 
 
-@contextmanager
-def guarding(context: zmq.Context, folder: Path | None) -> Iterator[Options]:
-    """Checks peers against the allow-list for as long as it is entered. Gives the options for the server's sockets."""
+def server_options(folder: Path | None) -> Options:
     if folder is None:
-        yield {}
-        return
-    from zmq.auth.thread import ThreadAuthenticator  # slow to import
-
-    _, secret = _read(folder / "server.key_secret")
-    allow_list = _AllowList(folder / "allowed")
-    if not allow_list.public_keys():
-        raise InputError(f"{allow_list.folder} holds no client's .key file; `vedette keys --client NAME` adds one")
-    authenticator = ThreadAuthenticator(context)
-    authenticator.configure_curve_callback(_DOMAIN, allow_list)
-    authenticator.start()
-    try:
-        yield {zmq.CURVE_SERVER: 1, zmq.CURVE_SECRETKEY: secret, zmq.ZAP_DOMAIN: _DOMAIN.encode()}
-    finally:
-        authenticator.stop()
+        return {}
+    return {zmq.CURVE_SERVER: 1, zmq.CURVE_SECRETKEY: _read(folder / "server.key_secret")[1]}
 
 
-class _AllowList:
-    """Read at each handshake, so that adding or removing a client needs no restart."""
+class AllowList:
+    """The clients in a server's folder, which may change at any time."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, server_folder: Path) -> None:
+        self.folder = server_folder / "allowed"
+        self.keys: set[str] = set()  # those that may stay connected
+        self.last_removal_s = -math.inf
+        self._missing_since_s: dict[str, float] = {}
+        self._by_version: dict[tuple[str, int, int, int], str | None] = {}  # so that only changed files are read
+        if not self.read():
+            raise InputError(f"{self.folder} holds no client's .key file; `vedette keys --client NAME` adds one")
 
-    def public_keys(self) -> set[bytes]:
-        found = set()
-        for path in self.folder.glob("*.key"):
-            try:
-                found.add(_read(path)[0])
-            except InputError as error:
-                log.warning("ignored a client key: %s", error)
+    def read(self) -> set[str]:
+        """The keys that may connect now. It also brings `keys` up to date."""
+        try:
+            found = self._scan()
+        except OSError as error:
+            log.warning("admitting no new peer, as the allowed keys cannot be read: %s", error)
+            return set()
+        now_s = time.monotonic()
+        missing_since_s = {key: self._missing_since_s.get(key, now_s) for key in self.keys - found}
+        self._missing_since_s = {key: since_s for key, since_s in missing_since_s.items() if now_s - since_s < GRACE_S}
+        if len(self._missing_since_s) < len(missing_since_s):
+            self.last_removal_s = now_s
+        self.keys = found.union(self._missing_since_s)
         return found
 
-    def callback(self, domain: str, public_key: bytes) -> bool:
-        allowed = public_key in self.public_keys()
-        if not allowed:
-            log.warning("refused a peer whose key is not in %s: %s", self.folder, public_key.decode())
-        return allowed
+    def _scan(self) -> set[str]:
+        by_version = {}
+        for path in self.folder.iterdir() if self.folder.exists() else ():
+            if path.suffix == ".key":
+                with suppress(FileNotFoundError):
+                    status = path.stat()
+                    version = path.name, status.st_ino, status.st_size, status.st_ctime_ns
+                    by_version[version] = self._by_version[version] if version in self._by_version else _key_in(path)
+        self._by_version = by_version
+        return set(filter(None, by_version.values()))
+
+
+def _key_in(path: Path) -> str | None:
+    try:
+        return _read(path)[0].decode()
+    except InputError as error:
+        if getattr(error.__cause__, "errno", None) in (errno.EMFILE, errno.ENFILE):  # no fault of the file's
+            raise OSError(str(error)) from error
+        log.warning("ignored a client key: %s", error)
+        return None
 
 
 def _create_pair(folder: Path, role: str) -> bool:

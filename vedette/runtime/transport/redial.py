@@ -1,39 +1,46 @@
-"""ZeroMQ reconnects after a lost connection, but never after it cut one for breaking a limit or failing a handshake."""
+"""A socket's connection events, and connecting again where ZeroMQ gives up."""
 
 import contextlib
 import logging
+import math
+import struct
+import time
 import uuid
+from collections.abc import Iterator
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
-from vedette.runtime.transport.endpoints import Endpoint
+from vedette.runtime.transport.endpoints import NOW, Endpoint, receive_part
 
 log = logging.getLogger(__name__)
 
+_EVENT = struct.Struct("=HI")
+_PAUSE_S = 1.0
+
 
 class Redialler:
-    """Create it before the socket connects, and call `check` about once a second."""
+    """ZeroMQ reconnects after a lost connection, but not after it cut one for breaking a limit or the handshake."""
+
+    EVENTS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
 
     def __init__(self, endpoint: Endpoint, socket: zmq.Socket) -> None:
         self._endpoint = endpoint
         self._socket = socket
-        self._cut = False
-        events = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
-        self._monitor = None if endpoint.binds else watch(socket, events)
+        self._due_s = math.inf
+
+    def note(self, event: int) -> None:
+        """Any thread may call this."""
+        is_cut = event == zmq.EVENT_DISCONNECTED and not self._endpoint.binds
+        self._due_s = time.monotonic() + _PAUSE_S if is_cut else math.inf
 
     def check(self) -> None:
-        if self._monitor is None:
-            return
-        events = read_events(self._monitor)
-        if events:
-            self._cut = events[-1] == zmq.EVENT_DISCONNECTED
-        elif self._cut:
+        """For the socket's own thread to call, about once a second."""
+        if time.monotonic() > self._due_s:
+            self._due_s = math.inf
             log.warning("%s broke a limit or failed the handshake; connecting again", self._endpoint)
             with contextlib.suppress(zmq.ZMQError):
                 self._socket.disconnect(self._endpoint.address)
             self._socket.connect(self._endpoint.address)
-            self._cut = False
 
 
 def watch(socket: zmq.Socket, events: int) -> zmq.Socket:
@@ -46,8 +53,13 @@ def watch(socket: zmq.Socket, events: int) -> zmq.Socket:
     return monitor
 
 
+def events_with_values(monitor: zmq.Socket) -> Iterator[tuple[int, int]]:
+    """Those that have come. The value is a file descriptor for events that begin or end a connection."""
+    with contextlib.suppress(zmq.Again):
+        while True:
+            event, _address = receive_part(monitor, NOW), receive_part(monitor, NOW)
+            yield _EVENT.unpack(event)
+
+
 def read_events(monitor: zmq.Socket) -> list[int]:
-    events: list[int] = []
-    while monitor.poll(0):
-        events.append(recv_monitor_message(monitor)["event"])
-    return events
+    return [event for event, _ in events_with_values(monitor)]
