@@ -11,6 +11,7 @@ from vedette.data import signs
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["VEDETTE_STAGES"] = "1"  # left to timings, the stages and so the scores would differ between runs
+os.environ["VEDETTE_PRECISIONS"] = "int8,fp16,fp32"  # and so would the precision
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -31,7 +31,7 @@ def coarse_int8(empty_cache, monkeypatch):
 
 
 def test_an_engine_that_changes_decisions_is_refused(demo_bundle, coarse_int8):
-    with pytest.raises(EngineError, match=r"changes \d+ of 200 reference decisions"):
+    with pytest.raises(EngineError, match=r"changes \d+ of 200 reference labels"):
         vedette.load(demo_bundle, "onnxruntime", "int8")
 
 
@@ -56,7 +56,7 @@ def test_engines_are_kept_and_a_damaged_one_is_built_again(demo_bundle, empty_ca
     for _ in range(2):
         vedette.load(demo_bundle, "onnxruntime", "fp32")
     assert caplog.text.count("building") == 1
-    (path,) = empty_cache.glob("*.zip")
+    (path,) = empty_cache.glob("*.engines")
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
@@ -69,7 +69,7 @@ def test_concurrent_builds_build_once(demo_bundle, empty_cache):
     builds = [subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for _ in "ab"]
     output = "".join(build.communicate(timeout=300)[0] for build in builds)
     assert [build.returncode for build in builds] == [0, 0]
-    assert (output.count("building"), output.count("reference decisions changed")) == (1, 2)
+    assert (output.count("building"), output.count("reference labels changed")) == (1, 2)
 
 
 def test_a_precision_that_the_backend_lacks_is_named(demo_bundle):

@@ -25,6 +25,6 @@ def engines(monkeypatch, tmp_path):
 
 def test_a_killed_build_leaves_no_engine_and_no_lock(engines):
     assert subprocess.run([sys.executable, "-c", KILLED_BEFORE_THE_WRITE_ENDS, BUNDLE]).returncode == -signal.SIGKILL
-    assert not list(engines.glob("*.zip"))
+    assert not list(engines.glob("*.engines"))
     build.load(BUNDLE, "onnxruntime", "fp32").close()
-    assert len(list(engines.glob("*.zip"))) == 1
+    assert len(list(engines.glob("*.engines"))) == 1

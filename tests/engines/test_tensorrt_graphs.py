@@ -103,7 +103,7 @@ def test_the_graphs_are_written_with_no_cuda_package(bundle, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("max_batch", "buckets"), [(1, (1,)), (4, (1, 4)), (20, (1, 4, 16, 20)), (300, (1, 4, 16, 64, 128, 256, 300))]
+    ("max_batch", "buckets"), [(1, (1,)), (4, (1, 4)), (20, (1, 8, 20)), (300, (1, 8, 64, 128, 256, 300))]
 )
 def test_buckets_end_at_the_batch_limit(max_batch, buckets):
     assert batch_buckets(max_batch) == buckets

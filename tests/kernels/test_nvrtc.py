@@ -89,4 +89,4 @@ def test_a_damaged_entry_is_replaced(cache):
 def test_an_unwritable_cache_only_warns(cache, caplog):
     cache.touch()
     assert nvrtc.cached_cubin("gather.cu", ORIN).startswith(ELF_MAGIC)
-    assert "cannot be cached" in caplog.text
+    assert "cannot be written" in caplog.text

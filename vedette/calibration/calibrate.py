@@ -31,6 +31,7 @@ def calibrate(
     *,
     exit_budget: float = exit_rule.DEFAULT_BUDGET,
     remeasure: bool = False,
+    store_frames: bool = False,
     engines: EngineOptions = EngineOptions(),
 ) -> Bundle:
     """Save new thresholds, set on the engines that will serve. `known` must be frames that the networks never saw.
@@ -45,7 +46,7 @@ def calibrate(
     cuts_for(manifest, len(known), 0.5 if keep is None else keep, exit_budget)  # refuses before the slow step
 
     anew = remeasure or manifest.calibration is None
-    measured = measure(bundle, known, unknown, engines, anew)
+    measured = measure(bundle, known, unknown, engines, anew, store_frames)
     fitted = fit(manifest, measured, keep, exit_budget, reorder=anew)
     calibrated = save(bundle, measured, fitted)
 
@@ -61,7 +62,7 @@ def calibrate(
 
 
 def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
-    folder, manifest, expected = bundle.folder, bundle.manifest, measured.reference
+    folder, manifest = bundle.folder, bundle.manifest
     calibration = Calibration(
         keep=fitted.keep,
         keep_interval=fitted.keep_interval,
@@ -72,9 +73,7 @@ def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
         precision=str(measured.engines.precision),
         exit_rule=fitted.exit_rule,
         ranges=store(folder, "ranges", "json", msgspec.json.encode(measured.ranges)),
-        reference=store_arrays(
-            folder, "reference", frames=measured.reference_frames, scores=expected.table, labels=expected.labels
-        ),
+        reference=store_arrays(folder, "reference", **measured.reference.arrays()),
         scores=store_arrays(folder, "scores", scores=measured.known.card.table),
     )
     members = [manifest.members[index] for index in fitted.member_order]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from vedette.bundle import ENSEMBLE_CHECKS, Check, ExitRule, Manifest
-from vedette.calibration import exit_rule, thresholds
+from vedette.calibration import checks, exit_rule, thresholds
 from vedette.calibration.measure import Measurements
 from vedette.calibration.metrics import auroc
 from vedette.errors import InputError
-from vedette.runtime.cascade.outcome import Scores, Thresholds, passes
+from vedette.runtime.cascade.outcome import Thresholds, passes
 
 _STRICTER_REJECTION = 0.05
 # The guards and the magnitude catch what is far from every class even with lenient thresholds. Look-alike classes are
@@ -28,8 +28,8 @@ class Fit:
     member_order: list[int]
 
 
-def shares_of(checks: Iterable[Check]) -> dict[Check, float]:
-    shares = dict.fromkeys(checks, 1.0)
+def shares_of(names: Iterable[Check]) -> dict[Check, float]:
+    shares = dict.fromkeys(names, 1.0)
     return shares | {list(shares)[-1]: _LAST_CHECK_SHARE}
 
 
@@ -40,7 +40,7 @@ def least_cuts(guards: int, objectosphere: bool, exits_early: bool) -> int:
 def cuts_for(manifest: Manifest, frames: int, keep: float, exit_budget: float) -> int:
     """Those left for the thresholds. Raises InputError if there are too few frames."""
     exits_early = _exits_early(manifest, exit_budget)
-    needed = least_cuts(len(_guards(manifest)), manifest.objectosphere, exits_early)
+    needed = least_cuts(len(checks.guards(manifest)), manifest.objectosphere, exits_early)
     return thresholds.cuts_allowed(frames, keep, needed) - exits_early
 
 
@@ -48,7 +48,7 @@ def fit(manifest: Manifest, measured: Measurements, keep: float | None, exit_bud
     """With `keep` None, the share with the largest TPR − FPR against the unknown frames is taken."""
     known, others, groups = measured.known.card.scores, measured.others.card.scores, measured.groups
     exits_early = _exits_early(manifest, exit_budget)
-    shares = shares_of([*_guards(manifest), *_ensemble_checks(manifest, known, others)])
+    shares = shares_of(checks.thresholded(manifest, known, others))
     if measured.others_are_real and all(auroc(known[each], others[each]) < 0.5 for each in shares):
         raise InputError(
             "the unknown frames look more familiar than the known ones; are --known and --unknown swapped?"
@@ -84,14 +84,3 @@ def _early_exit(
 
 def _exits_early(manifest: Manifest, exit_budget: float) -> bool:
     return len(manifest.members) > 1 and manifest.fusion is None and exit_budget > 0
-
-
-def _guards(manifest: Manifest) -> list[Check]:
-    return [check for check in manifest.checks if check not in ENSEMBLE_CHECKS]
-
-
-def _ensemble_checks(manifest: Manifest, known: Scores, unknown: Scores) -> list[Check]:
-    """Only Objectosphere makes the magnitude mean something, so other members get whichever score separates best."""
-    if manifest.objectosphere:
-        return ["magnitude", "familiarity"]
-    return [max(ENSEMBLE_CHECKS, key=lambda check: auroc(known[check], unknown[check]))]

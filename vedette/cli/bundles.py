@@ -149,5 +149,5 @@ def build(
         agreement = reference.check(cascade)
         print(
             f"{cascade.options}: {', '.join(cascade.engines)};"
-            f" {agreement.changed} of {agreement.frames} reference decisions changed"
+            f" {agreement.changed} of {agreement.frames} reference labels changed"
         )

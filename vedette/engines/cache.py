@@ -1,14 +1,14 @@
-"""Compiled engines, kept on the device that built them.
+"""Compiled engines, and what was learnt about them, kept on the device that built them.
 
 They stay out of the bundle: an engine is machine code for one device, and a bundle is only data.
 """
 
 import hashlib
-import io
 import logging
 import os
 import re
-import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -18,41 +18,57 @@ from filelock import FileLock
 from vedette.bundle import Bundle, Ranges
 from vedette.errors import InputError
 from vedette.runtime.backends.base import Backend, Precision
-from vedette.storage import cache_folder, write_atomically
+from vedette.storage import cache_path, prune, read_cached, write_cached
 
 log = logging.getLogger(__name__)
 
+MOST_BYTES = 2 * 2**30
 _BUILDER_FOLDERS = "engines", "export", "runtime/backends"
+
+
+def entry_path(backend: Backend, suffix: str, *recipe: object) -> Path:
+    """The name covers all that the content is tied to, so no stale file is ever read."""
+    tied_to = [_builder_checksum(), backend.identity(), backend.frame_shape, backend.max_batch, backend.int8_style]
+    name = hashlib.sha256(msgspec.json.encode([*tied_to, *recipe])).hexdigest()[:32]
+    return cache_path("engines") / f"{name}.{suffix}"
+
+
+def engines_path(bundle: Bundle, backend: Backend, precision: Precision, ranges: dict[str, Ranges]) -> Path:
+    manifest = bundle.manifest
+    staged = bool(manifest.calibration and manifest.calibration.exit_rule)
+    recipe = [manifest.tiers, staged, _pinned_boundaries(), backend.members_per_group, precision]
+    return entry_path(backend, "engines", *recipe, ranges if precision == "int8" else None)
 
 
 def compiled_engines(
     bundle: Bundle, backend: Backend, precision: Precision, ranges: dict[str, Ranges]
 ) -> dict[str, bytes]:
-    """From the cache, or built now. The file's name covers all that an engine is tied to, so no stale one is read."""
-    manifest = bundle.manifest
-    pinned = _pinned_boundaries()
-    staged = bool(manifest.calibration and manifest.calibration.exit_rule)
-    recipe = [manifest.frame.shape, manifest.tiers, staged, _builder_checksum(), backend.identity(), backend.max_batch]
-    recipe += [precision, backend.members_per_group, pinned]
-    recipe += [ranges, backend.int8_style] if precision == "int8" else []
-    path = cache_folder("engines") / f"{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:32]}.zip"
-    if engines := _read(path):
-        return engines
-    with FileLock(path.with_suffix(".lock")):  # a second builder waits, then finds the first one's engines
-        if engines := _read(path):
-            return engines
+    """From the cache, or built now."""
+    path = engines_path(bundle, backend, precision, ranges)
+    if kept := read_cached(path):
+        return msgspec.msgpack.decode(kept)
+    with one_builder(path):
+        if kept := read_cached(path):
+            return msgspec.msgpack.decode(kept)
         from vedette.engines import derive, stages  # a warm start does without onnx
 
         log.info("building %s engines with %s", precision, backend.identity())
         derivation = derive.Derivation(bundle, precision, backend.int8_style, ranges, backend.members_per_group)
-        graphs = derivation.engine_graphs(stages.plan(derivation, backend, pinned))
+        graphs = derivation.engine_graphs(stages.plan(derivation, backend, _pinned_boundaries()))
         engines = {name: backend.compile(graph) for name, graph in graphs.items()}
-        content = io.BytesIO()
-        with zipfile.ZipFile(content, "w") as archive:
-            for name, engine in engines.items():
-                archive.writestr(name, engine)
-        write_atomically(path, content.getvalue())
+        content = msgspec.msgpack.encode(engines)
+        prune(path.parent, MOST_BYTES - len(content))
+        write_cached(path, content)
     return engines
+
+
+@contextmanager
+def one_builder(path: Path) -> Iterator[None]:
+    """A second builder waits, and then finds the first one's work. Where nothing can be written, each builds."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+        yield
 
 
 def _pinned_boundaries() -> list[int]:
@@ -61,18 +77,6 @@ def _pinned_boundaries() -> list[int]:
     if text and not re.fullmatch(r"[1-9][0-9]{0,5}(,[1-9][0-9]{0,5})*", text):
         raise InputError(f"got VEDETTE_STAGES={text!r}; expected numbers of members with commas between, such as 1,3")
     return sorted({int(each) for each in text.split(",") if each})
-
-
-def _read(path: Path) -> dict[str, bytes] | None:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
-    except FileNotFoundError:
-        return None
-    except zipfile.BadZipFile:  # which a wrong checksum raises too
-        log.warning("%s is damaged and will be built again", path)
-        path.unlink(missing_ok=True)
-        return None
 
 
 @cache

@@ -43,6 +43,9 @@ class Derivation:
             named[tier.kind] = self._finish(rewrites.with_rmse(model) if "rmse" in tier.checks else model)
         return named | {stage_name(start, stop): self.stage(start, stop) for start, stop in pairwise(boundaries)}
 
+    def alone(self, stored: StoredFile) -> bytes:
+        return self._finish(self._quantised(self._read(stored), [stored]))
+
     def stage(self, start: int, stop: int) -> bytes:
         stored, models = self.bundle.manifest.members[start:stop], self._members[start:stop]
         if not self._can_group:

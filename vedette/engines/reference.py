@@ -1,64 +1,159 @@
-"""Reference outputs: frames with their FP32 scores, against which every engine is checked on its own device."""
+"""The reference: frames with their FP32 scores, against which every engine is checked on its own device.
 
+No verdict depends on the value of a threshold, so changing the share that a bundle keeps never costs it an engine.
+"""
+
+import logging
 import math
-from typing import NamedTuple
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vedette.bundle import Bundle, Check
 from vedette.errors import BundleError, EngineError
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
-from vedette.runtime.cascade.outcome import Scorecard, Thresholds
+from vedette.runtime.cascade.outcome import Rows, Scorecard
+
+log = logging.getLogger(__name__)
 
 MAX_CHANGED_SHARE = 0.02
-MAX_SCORE_DRIFT = 0.1
+# Errors are in spreads of their score.
+MAX_MEAN_ERROR = 0.1
+MAX_ROW_ERROR = {"int8": 1.5, "fp16": 0.5, "fp32": 0.5}
+_MAX_SLOT_GAP = 0.2  # between copies of one frame in one batch
+_SURE_CONFIDENCE = 2 / 3  # below this, rounding may swap the two likeliest classes
 _FRAMES_PER_BUCKET = 32
+
+
+@dataclass(frozen=True)
+class Reference:
+    frames: Pixels
+    card: Scorecard
+    spreads: NDArray[np.float64]  # each check's standard deviation on real frames; infinite if it is not judged
+    are_stand_ins: bool
+
+    @classmethod
+    def of_real(cls, frames: Pixels, card: Scorecard) -> "Reference":
+        table = card.table
+        return cls(frames, card, np.maximum(table.std(axis=1), 0.05 * np.abs(table).mean(axis=1) + 1e-6), False)
+
+    @classmethod
+    def of_bundle(cls, bundle: Bundle) -> "Reference":
+        stored = bundle.arrays(bundle.calibration.reference)
+        card = Scorecard.of_table(bundle.manifest.checks, stored["scores"], stored["labels"])
+        if "spreads" not in stored:  # format 1
+            return cls.of_real(stored["frames"], card).judging(bundle.calibration.thresholds)
+        reference = cls(stored["frames"], card, stored["spreads"], bool(stored["are_stand_ins"]))
+        return reference.judging(bundle.calibration.thresholds)
+
+    def arrays(self) -> dict[str, Any]:
+        """As a bundle stores it."""
+        scored = {"frames": self.frames, "scores": self.card.table, "labels": self.card.labels}
+        return scored | {"spreads": self.spreads, "are_stand_ins": self.are_stand_ins}
+
+    def judging(self, checks: Collection[Check]) -> "Reference":
+        """Any other score only has to be a finite number."""
+        return replace(self, spreads=np.where([each in checks for each in self.card.scores], self.spreads, np.inf))
+
+    def take(self, rows: Rows) -> "Reference":
+        return replace(self, frames=self.frames[rows], card=self.card.take(rows))
+
+    def errors(self, actual: Scorecard) -> NDArray[np.float64]:
+        """[checks, frames], in spreads."""
+        table = actual.table
+        return np.where(
+            np.isfinite(table), np.abs(np.nan_to_num(table) - self.card.table) / self.spreads[:, None], np.inf
+        )
+
+    def relabelled(self, actual: Scorecard) -> NDArray[np.bool_]:
+        return (actual.labels != self.card.labels) & (self.card.scores["confidence"] >= _SURE_CONFIDENCE)
+
+
+class _StrayedError(EngineError):
+    """The engines ran, and their results are wrong."""
 
 
 class Agreement(NamedTuple):
     frames: int
-    changed: int  # frames with another label, or accepted on one side only
-    drift: float  # the worst of the checks' mean absolute errors, in standard deviations of that check
+    changed: int  # frames whose label was sure, and is now another
+    drift: float  # the worst of the checks' mean errors
 
 
-def check(cascade: Cascade) -> Agreement:
-    """Raises EngineError if the engines stray from the bundle's reference."""
+def check(cascade: Cascade, reference: Reference | None = None) -> Agreement:
+    """Raises EngineError if the engines stray from the reference, by default the bundle's.
+
+    A bucket that strays while others do not is retired instead.
+    """
     bundle = cascade.bundle
-    stored, classes = bundle.arrays(bundle.calibration.reference), bundle.manifest.classes
-    expected = Scorecard.of_table(bundle.manifest.checks, stored["scores"], stored["labels"])
-    actual, votes = cascade.score(stored["frames"])  # not `judge`, in which a broken tier could hide behind a sound one
-    if (outputs := votes.logits.shape[2]) != len(classes):
+    reference = reference or Reference.of_bundle(bundle)
+    bucket_fault = retire_bad_buckets(cascade, reference)
+    actual, votes = cascade.score(reference.frames)  # not `judge`, in which a broken tier could hide behind a sound one
+    if (outputs := votes.logits.shape[2]) != len(classes := bundle.manifest.classes):
         raise BundleError(f"{bundle.folder} names {len(classes)} classes, but its members have {outputs}")
-    agreement = compare(actual, expected, bundle.calibration.thresholds)
-    _check_buckets(cascade, stored["frames"], expected.table)
+    agreement = compare(actual, reference, MAX_MEAN_ERROR, row_limit(cascade))
+    if bucket_fault:
+        raise EngineError(bucket_fault)
     return agreement
 
 
-def compare(actual: Scorecard, expected: Scorecard, thresholds: Thresholds) -> Agreement:
-    frames = len(actual.labels)
-    differs = actual.answers(thresholds) != expected.answers(thresholds)
-    changed = int(differs.sum()) if thresholds else 0  # with nothing rejected, unknowns get arbitrary labels
+def compare(actual: Scorecard, reference: Reference, mean_limit: float, row_limit: float = math.inf) -> Agreement:
+    frames, changed = len(actual.labels), int(reference.relabelled(actual).sum())
     if changed > max(1, MAX_CHANGED_SHARE * frames):
-        raise EngineError(f"it changes {changed} of {frames} reference decisions; at most {MAX_CHANGED_SHARE:.0%} may")
-    drifts = np.abs(actual.table - expected.table).mean(axis=1) / _spreads(expected.table)
-    for name, drift in zip(actual.scores, drifts, strict=True):
-        if not drift <= MAX_SCORE_DRIFT:
-            raise EngineError(
-                f"its {name} scores are {drift:.2f} standard deviations off; at most {MAX_SCORE_DRIFT} may"
-            )
-    return Agreement(frames, changed, float(drifts.max()))
+        raise _StrayedError(f"it changes {changed} of {frames} reference labels; at most {MAX_CHANGED_SHARE:.0%} may")
+    errors = reference.errors(actual)
+    for name, each in zip(actual.scores, errors, strict=True):
+        if each.mean() > mean_limit:
+            raise _StrayedError(f"its {name} scores are {each.mean():.2f} spreads off; at most {mean_limit:.2g} may be")
+        if each.max() > row_limit:
+            raise _StrayedError(f"one frame's {name} score is {each.max():.2f} spreads off; at most {row_limit} may be")
+    return Agreement(frames, changed, float(errors.mean(axis=1).max()))
 
 
-def _check_buckets(cascade: Cascade, frames: Pixels, expected: NDArray[np.float64]) -> None:
-    """A GPU runs other kernels for each batch size, and the reference as a whole reaches only one or two of them."""
+def retire_bad_buckets(cascade: Cascade, reference: Reference) -> str | None:
+    """A GPU runs other kernels for each batch size. Returns a fault that retiring cannot mend."""
+    faults = {}
     for size in cascade.backend.buckets:
-        batches = np.resize(np.arange(len(frames)), (math.ceil(_FRAMES_PER_BUCKET / size), size))
-        errors = np.hstack([cascade.score(frames[rows])[0].table - expected[:, rows] for rows in batches])
-        drift = (np.abs(errors).mean(axis=1) / _spreads(expected)).max()
-        if not drift <= 2 * MAX_SCORE_DRIFT:  # looser, because the mean is over fewer frames
-            raise EngineError(f"in batches of {size}, its scores are {drift:.2f} standard deviations off")
+        try:
+            _check_bucket(cascade, reference, size)
+        except _StrayedError as error:
+            faults[size] = f"in batches of {size}, {error}"
+    if faults and not cascade.backend.retire(faults):
+        return next(iter(faults.values()))
+    for fault in faults.values():
+        log.warning("%s will do without one batch size, because %s", cascade.options, fault)
+    return None
 
 
-def _spreads(table: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.maximum(table.std(axis=1), 0.05 * np.abs(table).mean(axis=1) + 1e-6)
+def retire_dissenting_buckets(cascade: Cascade, frames: Pixels) -> None:
+    """For the engines that make a reference, which only each other can check. Raises EngineError if none agree."""
+    if len(cascade.backend.buckets) > 1:
+        frames = frames[np.resize(np.arange(len(frames)), cascade.backend.max_batch)]
+        cards = [_in_batches(cascade, frames, size) for size in cascade.backend.buckets]
+        table, labels = np.median([each.table for each in cards], 0), np.median([each.labels for each in cards], 0)
+        majority = Scorecard.of_table(list(cards[0].scores), table, labels.astype(np.intp))
+        if fault := retire_bad_buckets(cascade, Reference.of_real(frames, majority)):
+            raise EngineError(fault)
+
+
+def _in_batches(cascade: Cascade, frames: Pixels, size: int) -> Scorecard:
+    return Scorecard.join([cascade.score(frames[start : start + size])[0] for start in range(0, len(frames), size)])
+
+
+def _check_bucket(cascade: Cascade, reference: Reference, size: int) -> None:
+    sample = reference.take(np.resize(np.arange(len(reference.frames)), size * math.ceil(_FRAMES_PER_BUCKET / size)))
+    actual = _in_batches(cascade, sample.frames, size)
+    compare(actual, sample, 2 * MAX_MEAN_ERROR, row_limit(cascade))  # looser, because the mean is of fewer frames
+    if size > 1:
+        copies = reference.take(np.full(size, np.argmax(reference.card.scores["confidence"])))
+        card = cascade.score(copies.frames)[0]
+        gaps = replace(copies, card=card.take(np.zeros(size, np.intp))).errors(card).max(axis=0)
+        if gaps.max() > _MAX_SLOT_GAP or copies.relabelled(card).any():
+            raise _StrayedError(f"copies of one frame differ from slot to slot, by {gaps.max():.2f} spreads")
+
+
+def row_limit(cascade: Cascade) -> float:
+    return MAX_ROW_ERROR[str(cascade.options.precision)]

@@ -6,6 +6,8 @@ left. A CPU ends up with small first stages; a GPU, where launches dominate, wit
 
 import timeit
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,22 +41,29 @@ def measure(derivation: Derivation, backend: Backend) -> StageCost:
     """Time a narrow and a wide stage on a few batch sizes, and interpolate."""
     wide = min(_PROBE_MEMBERS, len(derivation.bundle.manifest.members))
     sizes = [*(size for size in _PROBE_FRAMES if size < backend.max_batch), backend.max_batch]
-    seconds = np.array([_time_stage(derivation.stage(0, members), backend, sizes) for members in (1, wide)])
+    if len(backend.buckets) > 2:  # each would have to be built
+        sizes = [1, backend.max_batch]
+    with closing(backend.for_probing(backend.frame_shape, sizes)) as probing:
+        seconds = np.array([_time_stage(derivation.stage(0, members), probing, sizes) for members in (1, wide)])
     per_member = np.maximum(seconds[1] - seconds[0], 0) / (wide - 1)
     fixed = np.maximum(seconds[0] - per_member, 0)
     return lambda members, frames: float(np.interp(frames, sizes, fixed + members * per_member))
 
 
-def _time_stage(graph: bytes, backend: Backend, sizes: list[int]) -> NDArray[np.float64]:
+def probe(graph: bytes, backend: Backend) -> Callable[[int], list[NDArray[Any]]]:
+    """A function that runs the graph on so many blank rows, and waits for its outputs."""
     engine, device = backend.load(backend.compile(graph)), backend.device
     row = input_row(graphs.parse(graph).graph)
+    return lambda count: [device.download(output) for output in engine(device.blank(count, *row))]
+
+
+def _time_stage(graph: bytes, backend: Backend, sizes: list[int]) -> list[float]:
+    run = probe(graph, backend)
 
     def best_seconds(frames: int) -> float:
-        batch = device.blank(frames, *row)
-        runs = timeit.repeat(lambda: summarise(Votes(*map(device.download, engine(batch))).mean()), number=1, repeat=8)
-        return min(runs)
+        return min(timeit.repeat(lambda: summarise(Votes(*run(frames)).mean()), number=1, repeat=8))
 
-    return np.array([best_seconds(size) for size in sizes])
+    return [best_seconds(size) for size in sizes]
 
 
 def cheapest_boundaries(unsettled: Sequence[float], cost: StageCost, max_batch: int) -> list[int]:

@@ -1,17 +1,12 @@
 """Compiles the CUDA kernels with NVRTC, which needs neither nvcc nor a GPU, and caches the result."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from vedette.errors import BackendUnavailableError, EngineError
 from vedette.kernels.geometry import MACRO_OPTIONS, SOURCE_FOLDER
-from vedette.storage import cache_folder, write_atomically
-
-_log = logging.getLogger(__name__)
-
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+from vedette.storage import cache_path, read_cached, write_cached
 
 
 class Compiled(NamedTuple):
@@ -35,14 +30,11 @@ def cached_cubin(file_name: str, compute_capability: tuple[int, int]) -> bytes:
     """The machine code of one of the package's .cu files, compiled on first use."""
     source = (SOURCE_FOLDER / file_name).read_text(encoding="utf-8")
     key = repr((source, MACRO_OPTIONS, nvrtc_version(), tuple(compute_capability)))
-    entry_name = f"{file_name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.bin"
-    cubin = _read_entry(entry_name)
+    path = cache_path("kernels") / f"{file_name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.bin"
+    cubin = read_cached(path)
     if cubin is None:
         cubin = compile_cubin(source, file_name, compute_capability, MACRO_OPTIONS).cubin
-        try:
-            write_atomically(cache_folder("kernels") / entry_name, hashlib.sha256(cubin).digest() + cubin)
-        except OSError as error:
-            _log.warning("%s will be compiled at every start, because it cannot be cached: %s", file_name, error)
+        write_cached(path, cubin)
     return cubin
 
 
@@ -66,16 +58,6 @@ def compile_cubin(source: str, file_name: str, compute_capability: tuple[int, in
         return Compiled(_fetch("nvrtcGetCUBIN", program), _log_of(program))
     finally:
         _call("nvrtcDestroyProgram", program)
-
-
-def _read_entry(entry_name: str) -> bytes | None:
-    """The driver is given a cubin without its length, so a damaged one must never reach it."""
-    try:
-        entry = (cache_folder("kernels") / entry_name).read_bytes()
-    except OSError:
-        return None
-    checksum, cubin = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-    return cubin if hashlib.sha256(cubin).digest() == checksum else None
 
 
 def _log_of(program: Any) -> str:

@@ -18,7 +18,7 @@ from vedette.runtime.backends.cpu import CpuDevice
 
 skip_without_gpu()
 
-MAX_BATCH = 20  # buckets of 1, 4, 16 and 20
+MAX_BATCH = 20  # buckets of 1, 8 and 20
 
 
 def load(backend, precision, max_batch=MAX_BATCH):
@@ -50,7 +50,7 @@ def cpu(monkeypatch, tmp_path):
 def test_fp32_gives_the_cpus_decisions(backend, cpu):
     frames, thresholds = mixed_frames(3 * MAX_BATCH + 2), cpu.bundle.calibration.thresholds
     with load(backend, "fp32") as gpu:
-        for count in (0, 1, 2, 4, 5, 16, 17, MAX_BATCH, len(frames), 1):  # each edge of each bucket
+        for count in (0, 1, 2, 8, 9, MAX_BATCH, len(frames), 1):  # each edge of each bucket
             assert_same(gpu.judge(frames[:count], thresholds), cpu.judge(frames[:count], thresholds))
         medians = {check: np.median(scores) for check, scores in cpu.score(frames)[0].scores.items()}
         assert_same(gpu.judge(frames, medians), cpu.judge(frames, medians))

@@ -111,7 +111,7 @@ def test_mistakes_are_named(tmp_path, save):
         save(tmp_path, [])
 
 
-def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundle_copy, known_signs):
+def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundle_copy, known_signs, caplog):
     from vedette.training import material, recipe
 
     folder, known = tmp_path / "rejected", tmp_path / "known.npz"
@@ -122,6 +122,4 @@ def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundl
 
     arguments = ["calibrate", bundle_copy, "--known", known, "--unknown", folder, "--keep", 0.95]
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
-    calibrated = Bundle.open(bundle_copy)
-    reference = calibrated.arrays(calibrated.calibration.reference)["frames"]
-    assert (np.ptp(reference, axis=(1, 2, 3)) == 0).sum() == 10
+    assert "of the 10 unknown frames" in caplog.text

@@ -13,15 +13,17 @@ class Entry(NamedTuple):
     module: str
     class_name: str
     on_gpu: bool
-    precisions: tuple[Precision, ...]  # fastest first
+    precisions: tuple[Precision, ...]  # narrowest first
     remedy: str
 
-    def open(self, frame_shape: FrameShape, max_batch: int) -> Backend:
+    def backend_class(self) -> type[Backend]:
         try:
-            backend = getattr(importlib.import_module(f"{__name__}.{self.module}"), self.class_name)
+            return getattr(importlib.import_module(f"{__name__}.{self.module}"), self.class_name)
         except ImportError as error:
             raise BackendUnavailableError(f"the {self.name} backend cannot load ({error}); {self.remedy}") from error
-        return backend(frame_shape, max_batch)
+
+    def open(self, frame_shape: FrameShape, max_batch: int) -> Backend:
+        return self.backend_class()(frame_shape, max_batch)
 
 
 FASTEST_FIRST = (

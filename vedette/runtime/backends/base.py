@@ -8,7 +8,7 @@ float32. Each tier's file says what its outputs are.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -77,6 +77,13 @@ class Backend(ABC):
         self.frame_shape = frame_shape
         self.max_batch = max_batch
 
+    @classmethod
+    def for_probing(cls, frame_shape: FrameShape, sizes: Sequence[int]) -> "Backend":
+        """For engines that run only briefly: it builds for no other bucket than these, and closing it frees them."""
+        backend = cls(frame_shape, max(sizes))
+        backend.retire(set(backend.buckets) - set(sizes))
+        return backend
+
     @abstractmethod
     def identity(self) -> str:
         """Library version and device: everything but the graph that a stored engine is tied to."""
@@ -88,6 +95,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, compiled: bytes) -> Engine:
         """Both this and `compile` raise EngineError on failure."""
+
+    def retire(self, buckets: Collection[int]) -> bool:
+        """Stop using these buckets, if the others can take their batches. `max_batch` may fall."""
+        return False
 
     def close(self) -> None:  # noqa: B027 - only GPUs hold anything that must be released in order
         """Release the engines and the device."""

@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU. Its FP32 results are also the reference that other engines are checked against."""
+"""ONNX Runtime on the CPU."""
 
 import os
 from pathlib import Path

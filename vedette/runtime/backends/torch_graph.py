@@ -102,6 +102,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Neg": operator.neg,
     "ReduceL2": lambda x, axes, keepdims=1, **_: torch.linalg.vector_norm(x, dim=axes, keepdim=bool(keepdims)),
     "ReduceMax": lambda x, axes, keepdims=1, **_: x.amax(axes, bool(keepdims)),
+    "ReduceMin": lambda x, axes, keepdims=1, **_: x.amin(axes, bool(keepdims)),
     "ReduceMean": lambda x, axes, keepdims=1, **_: x.mean(axes, bool(keepdims)),
     "ReduceSum": lambda x, axes, keepdims=1, **_: x.sum(axes, bool(keepdims)),
     "Relu": torch.relu,

@@ -41,6 +41,14 @@ class Scorecard:
     def of_table(cls, checks: Sequence[Check], table: NDArray[np.float64], labels: Rows) -> "Scorecard":
         return cls(dict(zip(checks, table, strict=True)), labels)
 
+    @classmethod
+    def join(cls, parts: Sequence["Scorecard"]) -> "Scorecard":
+        scores = {check: np.concatenate([part.scores[check] for part in parts]) for check in parts[0].scores}
+        return cls(scores, np.concatenate([part.labels for part in parts]))
+
+    def take(self, rows: Rows) -> "Scorecard":
+        return Scorecard({check: values[rows] for check, values in self.scores.items()}, self.labels[rows])
+
     @property
     def table(self) -> NDArray[np.float64]:
         """[checks, frames], as a bundle stores them."""

@@ -49,7 +49,7 @@ def test_a_batch_costs_one_launch_and_one_wait_an_engine(integrated):
 
 def test_a_batch_runs_in_the_smallest_bucket_that_holds_it(faults):
     with load_unchecked(max_batch=70) as cascade:
-        for count, bucket in {1: 1, 2: 4, 4: 4, 5: 16, 17: 64, 64: 64, 65: 70}.items():
+        for count, bucket in {1: 1, 2: 8, 8: 8, 9: 64, 64: 64, 65: 70}.items():
             faults.batches.clear()
             cascade.score(mixed_frames(70)[:count])
             assert set(faults.batches) == {bucket}
@@ -60,21 +60,41 @@ def test_no_survivors_means_no_launch():
         assert calls_during(lambda: cascade.judge(mixed_frames(3), {"ssim": 2}), "cuGraphLaunch") == [1]
 
 
-def test_int8_that_does_not_build_gives_way_to_fp16(faults, caplog):
+def test_int8_that_does_not_build_gives_way_to_fp16_until_it_is_asked_for(faults, caplog):
     faults.refuses_int8 = True
     with build.load(BUNDLE, max_batch=4) as cascade:
         assert str(cascade.options) == "tensorrt fp16"
-    assert "using tensorrt fp16, because tensorrt int8 was refused" in caplog.text
-    assert "Could not find any implementation" in caplog.text
+    assert "tensorrt int8 was refused: TensorRT could not build the engine: Could not find any" in caplog.text
+    assert "using tensorrt fp16 instead" in caplog.text
+
+    faults.refuses_int8, builds = False, faults.builds
+    with build.load(BUNDLE, max_batch=4) as cascade:
+        assert (str(cascade.options), faults.builds) == ("tensorrt fp16", builds)
+    assert "--precision int8` tries again" in caplog.text
+    build.load(BUNDLE, precision="int8", max_batch=4).close()
+    with build.load(BUNDLE, max_batch=4) as cascade:
+        assert str(cascade.options) == "tensorrt int8"
 
 
-def test_a_fault_in_one_bucket_fails_the_check(faults):
-    faults.wrong_batch = 1
-    bundle = Bundle.open(BUNDLE)
-    reference_frames = len(bundle.arrays(bundle.calibration.reference)["frames"])
-    max_batch = next(size for size in (4, 5, 6) if reference_frames % size != 1)
-    with pytest.raises(EngineError, match="in batches of 1, its scores are"):
-        build.load(BUNDLE, "tensorrt", "fp32", max_batch)
+@pytest.mark.parametrize(
+    ("bucket", "slot", "buckets"), [(1, slice(None), (8, 20)), (8, 7, (1, 20)), (20, 19, (1, 8))], ids=str
+)
+def test_a_bucket_with_a_wrong_row_is_retired_and_the_precision_stays(faults, caplog, bucket, slot, buckets):
+    faults.wrong_slots = {bucket: slot}
+    with build.load(BUNDLE, "tensorrt", max_batch=20) as cascade:
+        assert (cascade.options.precision, cascade.backend.buckets) == ("int8", buckets)
+        assert cascade.options.max_batch == buckets[-1]
+        faults.batches.clear()
+        for count in (1, 8, 20):
+            cascade.classify(mixed_frames(20)[:count])
+    assert set(faults.batches) == set(buckets)
+    assert f"in batches of {bucket}," in caplog.text
+
+
+def test_a_wrong_slot_in_every_bucket_is_refused(faults):
+    faults.wrong_slots = {1: 0, 4: 3}
+    with pytest.raises(EngineError, match="tensorrt fp32 was refused"):
+        build.load(BUNDLE, "tensorrt", "fp32", 4)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +164,7 @@ def test_engines_are_rebuilt_for_another_gpu_or_version_and_not_otherwise(faults
 def test_a_damaged_engine_and_timing_cache_are_replaced(faults):
     load_unchecked().close()
     engines = faults.builds
-    (archive,), (timings,) = cache_folder("engines").glob("*.zip"), cache_folder("tensorrt").iterdir()
+    (archive,), (timings,) = cache_folder("engines").glob("*.engines"), cache_folder("tensorrt").iterdir()
     content = bytearray(archive.read_bytes())
     content[len(content) // 2] ^= 1
     archive.write_bytes(content)

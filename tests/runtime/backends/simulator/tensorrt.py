@@ -29,7 +29,7 @@ class _Faults:
     def __init__(self):
         self.refused = set()  # the names of methods that fail
         self.refuses_int8 = False
-        self.wrong_batch = None  # a batch size at which the results are wrong
+        self.wrong_slots = {}  # by batch size, the rows whose results are wrong
         self.waits_in_enqueue = False  # as a network with data-dependent shapes does
         self.builds, self.warm_timing_caches, self.batches = 0, 0, []
 
@@ -286,7 +286,9 @@ class IExecutionContext(_Child):
             driver.view(scratch, [_SCRATCH_BYTES], np.uint8).fill(0xAB)
             frames, *outputs = (driver.view(*place) for place in places.values())
             _faults.batches.append(len(frames))
-            frames = 255 - frames if len(frames) == _faults.wrong_batch else frames
+            if (slots := _faults.wrong_slots.get(len(frames))) is not None:
+                frames = frames.copy()
+                frames[slots] = 255 - frames[slots]
             for output, result in zip(outputs, session.run(None, {input_name: frames}), strict=True):
                 np.copyto(output, result, casting="no")
 

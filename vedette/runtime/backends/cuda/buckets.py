@@ -1,6 +1,6 @@
 """A CUDA graph has one batch size, so a GPU engine runs a few sizes and pads each batch up to the next."""
 
-_SMALL_BUCKETS = (1, 4, 16)  # far apart, because launches and not rows set the cost of a small batch
+_SMALL_BUCKETS = (1, 8)  # far apart: each has to be built, and launches, not rows, set the cost of a small batch
 _FIRST_LARGE_BUCKET = 64
 
 

@@ -7,7 +7,7 @@ from vedette.runtime.backends.cuda.backend import CudaBackend
 from vedette.runtime.backends.tensorrt.builder import INT8_STYLE, build_engine
 from vedette.runtime.backends.tensorrt.engine import TensorRtEngine
 from vedette.runtime.backends.tensorrt.library import load_library
-from vedette.storage import cache_folder
+from vedette.storage import cache_path
 
 
 class TensorRtBackend(CudaBackend):
@@ -22,7 +22,7 @@ class TensorRtBackend(CudaBackend):
         return f"{self._platform}, for batches of {', '.join(map(str, self.buckets))}"
 
     def compile(self, graph: bytes) -> bytes:
-        timing_cache = cache_folder("tensorrt") / f"{hashlib.sha256(self._platform.encode()).hexdigest()[:32]}.timings"
+        timing_cache = cache_path("tensorrt") / f"{hashlib.sha256(self._platform.encode()).hexdigest()[:32]}.timings"
         with self.device.context:
             return build_engine(self._library, graph, self.buckets, timing_cache)
 

@@ -10,7 +10,7 @@ import msgspec
 from vedette.errors import EngineError
 from vedette.runtime.backends.base import Int8Style
 from vedette.runtime.backends.tensorrt.library import Library
-from vedette.storage import write_atomically
+from vedette.storage import read_cached, write_cached
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def build_engine(library: Library, graph: bytes, buckets: Sequence[int], timing_
     timings = _attach_timings(library, config, timing_cache) if timing_cache else None
     engine = bytes(checked(builder.build_serialized_network(network, config), "build the engine"))
     if timing_cache and timings is not None:
-        write_atomically(timing_cache, bytes(checked(timings.serialize(), "serialise its timing cache")))
+        write_cached(timing_cache, bytes(checked(timings.serialize(), "serialise its timing cache")))
     output_names = [network.get_output(index).name for index in range(network.num_outputs)]
     return msgspec.json.encode(Ports(frames.name, tuple(frames.shape)[1:], output_names)) + b"\n" + engine
 
@@ -70,8 +70,8 @@ def unpack(compiled: bytes) -> tuple[Ports, bytes]:
 
 def _attach_timings(library: Library, config: Any, path: Path) -> Any:
     """Layer timings from earlier builds, which make a retrained bundle quick to build. Keep the result alive."""
-    if path.is_file():
-        timings = config.create_timing_cache(path.read_bytes())
+    if kept := read_cached(path):
+        timings = config.create_timing_cache(kept)
         if timings is not None and config.set_timing_cache(timings, False):
             return timings
         log.warning("TensorRT refused the timing cache %s, so a new one replaces it", path)

@@ -1,0 +1,159 @@
+"""The reference that calibration stores: what it gives away, what it covers, and what it catches."""
+
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from skimage import data as photographs
+
+import vedette
+from vedette.bundle import Bundle
+from vedette.calibration import stand_ins
+from vedette.calibration.calibrate import calibrate
+from vedette.data.datasets import Dataset
+from vedette.engines import build, reference
+from vedette.engines.reference import Reference
+from vedette.errors import EngineError
+from vedette.export.passes import int8
+from vedette.runtime.backends.base import EngineOptions
+from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
+
+
+def calibrated(folder, known_signs, **settings):
+    bundle, (frames, labels) = Bundle.open(folder), known_signs
+    known = Dataset(bundle.manifest.frame, frames[::4], labels[::4], bundle.manifest.classes, np.arange(250))
+    return calibrate(bundle, known, keep=0.9, engines=EngineOptions("onnxruntime"), **settings)
+
+
+@pytest.fixture(scope="module")
+def bundle(demo_bundle, known_signs, tmp_path_factory):
+    return calibrated(shutil.copytree(demo_bundle, tmp_path_factory.mktemp("site") / "bundle"), known_signs)
+
+
+@pytest.fixture(scope="module")
+def exact(bundle):
+    return vedette.load(bundle.folder, "onnxruntime", "fp32")
+
+
+def spoil(monkeypatch, output_name, change):
+    """In every engine whose graph has that output."""
+    load = OnnxRuntimeBackend.load
+
+    def load_spoilt(self, compiled):
+        engine = load(self, compiled)
+        return (lambda rows: change(compiled, *engine(rows))) if output_name in compiled else engine
+
+    monkeypatch.setattr(OnnxRuntimeBackend, "load", load_spoilt)
+
+
+def detail(image):
+    """A smooth slope of light matches somewhere in any picture."""
+    gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    return gray - cv2.GaussianBlur(gray, (0, 0), 3)
+
+
+def best_correlations(frames, sources):
+    rows = [detail(each).ravel() for each in (*frames, *sources)]
+    return np.corrcoef(rows)[: len(frames), len(frames) :].max(axis=1)
+
+
+def test_stored_frames_are_less_like_the_user_s_than_other_frames_of_the_same_classes(bundle, known_signs):
+    stored, given, unseen = Reference.of_bundle(bundle), known_signs[0][::4], known_signs[0][1::8]
+    assert stored.are_stand_ins and len(stored.frames) >= 150
+    likeness, of_unseen = best_correlations(stored.frames, given), best_correlations(unseen, given)
+    assert likeness.max() < min(0.8, of_unseen.max())
+
+
+def test_no_patch_of_a_large_photograph_shows(exact):
+    photo = photographs.astronaut()
+    crops = np.array([photo[top : top + 128, left : left + 128] for top in (0, 60, 200) for left in (60, 160, 300)])
+    manifest = replace(exact.bundle.manifest, frame=replace(exact.bundle.manifest.frame, height=128, width=128))
+    large = build.first_that_passes(Bundle(exact.bundle.folder, manifest), EngineOptions("onnxruntime", "fp32"))
+    made = stand_ins.make(Reference.of_real(crops, large.score(crops)[0]), large, 20, np.random.default_rng(0)).frames
+
+    def best_match(frames):
+        patches = [detail(each)[at : at + 48, at : at + 48] for each in frames for at in (8, 40, 72)]
+        return max(
+            cv2.matchTemplate(detail(photo), each, cv2.TM_CCOEFF_NORMED).max() for each in patches if each.std() > 2
+        )
+
+    assert best_match(crops[:1]) > 0.99
+    assert best_match(made) < 0.8
+
+
+def test_real_frames_are_stored_on_request(bundle_copy, known_signs):
+    stored = Reference.of_bundle(calibrated(bundle_copy, known_signs, store_frames=True))
+    given = {each.tobytes() for each in known_signs[0]}
+    assert not stored.are_stand_ins and sum(each.tobytes() in given for each in stored.frames) >= 150
+
+
+def test_stand_ins_span_every_score_and_reach_every_tier(bundle, exact, known_signs):
+    stored, real = Reference.of_bundle(bundle), exact.score(known_signs[0][::4])[0]
+    assert (stored.card.table.min(axis=1) < np.quantile(real.table, 0.02, axis=1)).all()
+    assert (stored.card.table.max(axis=1) > np.median(real.table, axis=1)).all()
+    assert {"ssim", "gate", None} <= {each.reason for each in exact.decide(stored.frames)}
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_sound_int8_passes_with_room_to_spare(bundle, backend):
+    assert bundle.calibration.precision == "int8"
+    assert reference.check(vedette.load(bundle.folder, backend, "int8")).drift < reference.MAX_MEAN_ERROR / 2
+
+
+def one_wrong_row(_, logits, magnitudes, closeness):
+    return logits, np.where(np.arange(len(logits))[:, None] == 100, magnitudes + 20, magnitudes), closeness
+
+
+@pytest.mark.parametrize(
+    ("output", "change", "complaint"),
+    [
+        (b"probability", lambda _, gate: [np.ones_like(gate)], "its gate scores"),
+        (b"probability", lambda _, gate: [np.zeros_like(gate)], "its gate scores"),
+        (b"probability", lambda _, gate: [gate * np.nan], "its gate scores"),
+        (b"reconstruction", lambda _, target, rebuilt: [target, target], "its ssim scores"),
+        (b"reconstruction", lambda _, target, rebuilt: [target, rebuilt[..., ::-1].copy()], "its ssim scores"),
+        (b"magnitudes", lambda _, logits, *rest: [np.roll(logits, 1, axis=2), *rest], "reference labels"),
+        (b"magnitudes", lambda _, logits, size, near: [logits, 0.9 * size, near], "its magnitude scores"),
+        (b"magnitudes", lambda _, logits, size, near: [logits, size, near + 0.1], "its familiarity scores"),
+        (b"magnitudes", one_wrong_row, "one frame's magnitude"),
+    ],
+)
+def test_stand_ins_catch_a_fault_in_any_tier(bundle, monkeypatch, output, change, complaint):
+    spoil(monkeypatch, output, change)
+    with pytest.raises(EngineError, match=complaint):
+        vedette.load(bundle.folder, "onnxruntime", "fp32")
+
+
+def test_coarse_int8_is_refused_by_calibration_and_loading_alike(bundle, known_signs, tmp_path, monkeypatch):
+    honest = int8.quantise
+
+    def quantise(model, ranges, style):
+        return honest(model, {name: (20 * low, 20 * high) for name, (low, high) in ranges.items()}, style)
+
+    monkeypatch.setattr(int8, "quantise", quantise)
+    monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(EngineError, match="int8 was refused"):
+        vedette.load(bundle.folder, "onnxruntime", "int8")
+    assert calibrated(shutil.copytree(bundle.folder, tmp_path / "copy"), known_signs).calibration.precision == "fp32"
+
+
+def test_int8_is_not_refused_over_a_score_with_no_threshold(bundle_copy, known_signs, monkeypatch):
+    def blunt_in_int8(compiled, logits, magnitudes, closeness):
+        return logits, np.ones_like(magnitudes) if b"QuantizeLinear" in compiled else magnitudes, closeness
+
+    spoil(monkeypatch, b"magnitudes", blunt_in_int8)
+    Bundle(bundle_copy, replace(Bundle.open(bundle_copy).manifest, objectosphere=False)).save()
+    found = calibrated(bundle_copy, known_signs).calibration
+    assert (found.precision, "magnitude" in found.thresholds) == ("int8", False)
+    assert vedette.load(bundle_copy, "onnxruntime").options.precision == "int8"
+
+
+def test_no_threshold_s_value_can_make_loading_refuse_what_calibration_approved(bundle):
+    cascade = vedette.load(bundle.folder, "onnxruntime", "int8")
+    stored, approved = Reference.of_bundle(bundle).card.scores, reference.check(cascade)
+    crowded = {check: float(np.median(stored[check])) for check in bundle.calibration.thresholds}
+    calibration = replace(bundle.calibration, thresholds=crowded)
+    cascade.bundle = Bundle(bundle.folder, replace(bundle.manifest, calibration=calibration))
+    assert reference.check(cascade) == approved
