@@ -120,6 +120,7 @@ def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundl
     confusers = material.gather(recipe.Recipe(), known, folder, None, None).confusers
     assert sorted(confusers[:, 0, 0, 0]) == list(range(10))
 
+    caplog.set_level("INFO", "vedette")
     arguments = ["calibrate", bundle_copy, "--known", known, "--unknown", folder, "--keep", 0.95]
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
     assert "of the 10 unknown frames" in caplog.text
