@@ -12,6 +12,7 @@ from vedette.cli.tables import print_lines
 from vedette.errors import InputError
 
 _LIVE_WINDOW = 3  # behind a slow server, a camera should skip frames and not queue them
+_FEED_QUEUE_FRAMES = 16
 _SOURCE_HELP = "An image, a folder, an .npz, a video, a camera (0, csi://0), a URL or gst:PIPELINE."
 
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCE_HELP)]
@@ -33,6 +34,9 @@ def send(
         float | None,
         typer.Option(help="Give up after this long without a server.", show_default="15; never for a camera"),
     ] = None,
+    shrink: Annotated[
+        bool, typer.Option(help="Bring large frames to the bundle's size here, and not on the server.")
+    ] = True,
     keys: Keys = None,
     insecure: Insecure = False,
 ) -> None:
@@ -54,12 +58,12 @@ def send(
         raise InputError(f"got a timeout of {timeout_s:g} s; expected a number above 0")
 
     if len(targets) == 1 and targets[0].kind in one_way.FEED_KINDS:
-        print_lines(map(decision.encode, one_way.feed(targets[0], frames, timeout_s, keys, insecure)))
+        queue_frames = _LIVE_WINDOW if is_live else _FEED_QUEUE_FRAMES
+        print_lines(map(decision.encode, one_way.feed(targets[0], frames, queue_frames, timeout_s, keys, insecure)))
         return
+    window = _LIVE_WINDOW if is_live else DEFAULT_WINDOW
     with (
-        Client(
-            urls, timeout_s=timeout_s, window=_LIVE_WINDOW if is_live else DEFAULT_WINDOW, keys=keys, insecure=insecure
-        ) as client,
+        Client(urls, timeout_s=timeout_s, window=window, keys=keys, insecure=insecure, shrink=shrink) as client,
         closing(client.stream(frames)) as decisions,
     ):
         print_lines(map(decision.encode, decisions))

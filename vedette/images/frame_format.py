@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import cv2
 import msgspec
@@ -14,10 +14,10 @@ from vedette.errors import InputError
 from vedette.images import budget, layouts, page
 from vedette.images.encoded import Encoded, decoding
 from vedette.images.layouts import Box, Color, Layout, PlainColor
-from vedette.images.samples import Pixels
+from vedette.images.samples import MAX_SIDE, Pixels
 
 ResizeMethod = Literal["area", "linear"]
-
+_Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
 
 _MOST_UNCOUNTED_SAMPLES = 1 << 16  # asking the budget would cost as much as the work
 _INTERPOLATION = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
@@ -32,8 +32,8 @@ _CONVERSION = {
 class FrameFormat(msgspec.Struct, frozen=True):
     """What a bundle's networks take."""
 
-    height: int
-    width: int
+    height: _Side
+    width: _Side
     color: Literal["rgb", "gray"]
     resize: ResizeMethod
 

@@ -28,7 +28,7 @@ class Frame(msgspec.Struct):
     range: Range | None = None
     matrix: Matrix | None = None
 
-    def pack(self, number: int) -> tuple[bytes, bytes]:
+    def pack(self, number: int) -> wire.Message:
         """In a form that every release's server reads. An older one would ignore `bits`, for one."""
         image, color = self._image(), self.color or "rgb"
         if color not in PLAIN_COLORS or self.bits is not None or self.range or self.matrix:

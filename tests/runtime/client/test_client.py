@@ -1,10 +1,12 @@
+import subprocess
+import sys
 import threading
 
 import cv2
 import numpy as np
 import pytest
 
-from tests.runtime.service import PATIENCE_S, frames, ipc, verdicts
+from tests.runtime.service import PATIENCE_S, frames, ipc, until, verdicts
 from vedette import Client
 from vedette.errors import InputError, TransportError
 from vedette.runtime.frame import Frame
@@ -92,3 +94,32 @@ def test_send_and_receive_may_be_mixed_with_classify(client, expected):
 def test_with_no_server_it_gives_up_and_says_where_it_looked(sockets_folder):
     with Client(ipc(sockets_folder, "nobody"), timeout_s=0.2) as client, pytest.raises(TransportError, match="nobody"):
         client.classify(frames())
+
+
+def test_after_a_fork_it_raises_at_once_and_a_new_one_works(server):
+    program = """
+import os, sys, numpy, vedette
+frames = numpy.zeros((6, 700, 700, 3), "uint8")
+with vedette.Client(sys.argv[1], timeout_s=90) as client:
+    client.classify(frames)
+    if not os.fork():
+        for call in (lambda: client.classify(frames), lambda: client.send(frames[0]), client.receive):
+            try:
+                call()
+            except vedette.VedetteError as error:
+                print("forked" in str(error))
+        print(len(vedette.Client(sys.argv[1], timeout_s=90).classify(frames)))
+    else:
+        print(os.wait()[1], len(client.classify(frames)))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, server.address], text=True, timeout=PATIENCE_S)
+    assert printed.split() == ["True", "True", "True", "6", "0", "6"]
+
+
+def test_a_client_that_never_gives_up_still_says_that_it_has_no_answer(sockets_folder, monkeypatch, caplog):
+    monkeypatch.setattr("vedette.runtime.client.client.DEFAULT_TIMEOUT_S", 0.05)
+    with Client(ipc(sockets_folder, "nobody"), timeout_s=float("inf")) as client:
+        client.send(frames()[0])
+        until(lambda: client.receive(0.1) or "nobody" in caplog.text)
+        client.receive(0.2)
+    assert caplog.text.count("Still trying") == 1

@@ -19,7 +19,7 @@ def context():
 
 @pytest.fixture
 def door(context):
-    keeper = Doorkeeper(context, None)
+    keeper = Doorkeeper(context, None, {})
     yield keeper
     keeper.close(0)
 

@@ -12,7 +12,7 @@ from vedette.errors import BundleError, InputError, TransportError
 from vedette.export import graphs
 from vedette.runtime.monitor import status_page
 from vedette.runtime.server import server as servers
-from vedette.runtime.transport import keys
+from vedette.runtime.transport import keys, wire
 from vedette.runtime.transport.endpoints import Endpoint
 
 
@@ -34,6 +34,9 @@ def test_only_clients_on_the_allow_list_are_served(demo_bundle, tmp_path, open_s
             with Client(server.address, keys=tmp_path / name, timeout_s=PATIENCE_S) as client:
                 assert verdicts(client.classify(frames())) == expected
         assert server.metric("vedette_received_total") == 2 * len(expected)
+
+        with Client(server.address, keys=tmp_path / "camera", timeout_s=PATIENCE_S, shrink=False) as client:
+            assert "no image" in client.classify([bytes(wire.MAX_PAYLOAD_BYTES)])[0].reason  # and not cut for its size
 
         stranger, friend = (open_socket(zmq.SUB, server.feed, subscribe=b"", **each) for each in ({}, camera_keys))
         with Client(server.address, keys=tmp_path / "camera", timeout_s=PATIENCE_S) as client:

@@ -118,7 +118,16 @@ def test_which_endpoints_other_machines_could_reach(url, exposed):
 
 
 @pytest.mark.parametrize(
-    "url", ["", "127.0.0.1:5555", "rep+bind:tcp://127.0.0.1:1", "router:ipc://a", "tcp://127.0.0.1", "tcp://a:70000"]
+    "url",
+    [
+        "",
+        "127.0.0.1:5555",
+        "rep+bind:tcp://127.0.0.1:1",
+        "router:ipc://a",
+        "tcp://127.0.0.1",
+        "tcp://a:70000",
+        "ipc://*",
+    ],
 )
 def test_a_bad_url_says_what_was_expected(url):
     with pytest.raises(InputError, match="expected"):

@@ -1,6 +1,7 @@
 """The client: pipelined, spread over any number of servers, and resending whatever a failed one left unanswered."""
 
 import itertools
+import logging
 import math
 import os
 import time
@@ -15,17 +16,20 @@ import zmq
 
 from vedette.errors import InputError, TransportError
 from vedette.images import Color
-from vedette.runtime.client.link import RECONNECT_PAUSE_S, Link, Message
+from vedette.runtime.client.link import RECONNECT_PAUSE_S, Link
+from vedette.runtime.client.shrinker import AHEAD_FRAMES, LARGE_BYTES, Shrinker
 from vedette.runtime.decision import Decision
 from vedette.runtime.frame import as_frame, check_batch
 from vedette.runtime.read_ahead import ReadAhead
 from vedette.runtime.transport import keys as key_files
-from vedette.runtime.transport.endpoints import DEFAULT_SERVER, READABLE, Endpoint
+from vedette.runtime.transport.endpoints import DEFAULT_SERVER, READABLE, Endpoint, open_context
+from vedette.runtime.transport.wire import Message
 from vedette.runtime.wakeup import Wakeup
+
+log = logging.getLogger(__name__)
 
 DEFAULT_TIMEOUT_S = 15.0
 DEFAULT_WINDOW = 512
-_SILENCE_S = 5.0
 _WINDOW_BYTES = 64 * 1024 * 1024
 _LONGEST_COUNTED_GAP_S = 1.0  # between two looks at the sockets; any more was the caller's own time
 _SHORT_SLEEP_S = 0.0001
@@ -37,11 +41,13 @@ _Packed = tuple[int, Message | Decision]  # a frame's number; and its message, o
 
 
 class Client:
-    """Talks to `vedette serve`. Use it from one thread at a time.
+    """Talks to `vedette serve`. Use it from one thread at a time, in the process that made it.
 
     `urls` is one address or several, each `tcp://HOST:PORT`, `ipc://PATH` or `dealer+connect:ADDRESS`. A call raises
-    TransportError once frames have waited `timeout_s` with no answer from any server. `window` is how many frames
-    `classify` and `stream` keep in flight, and `keys` is this client's folder from `vedette keys`.
+    TransportError once frames have waited `timeout_s` with no answer from any server, not counting their upload.
+    `window` is how many frames `classify` and `stream` keep in flight, and `keys` is this client's folder from
+    `vedette keys`. Large frames are brought to the bundle's size before they are sent; `shrink=False` leaves that
+    work to the server.
 
     The client numbers its frames from 0, and that number is each decision's `id`.
     """
@@ -54,6 +60,7 @@ class Client:
         window: int = DEFAULT_WINDOW,
         keys: str | os.PathLike[str] | None = None,
         insecure: bool = False,
+        shrink: bool = True,
     ) -> None:
         listed = [urls] if isinstance(urls, str) else urls
         servers = [Endpoint.parse(url, ("dealer",), binds_by_default=False) for url in listed]
@@ -74,10 +81,15 @@ class Client:
         self._decided: dict[int, Decision] = {}  # and not yet handed to the caller
         self._to_receive: set[int] = set()  # the frames that came through `send`
         self._last_look_s = self._unanswered_for_s = self._last_lone_wait_s = 0.0
-        self._context = zmq.Context()
+        self._shrinker = Shrinker(self._pending, shrink)
+        self._pid = os.getpid()
+        self._context, threads = open_context(servers)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._links = [Link(self._context, server, security) for server in servers]
+            self._links = [
+                Link(self._context, server, {**security, zmq.AFFINITY: threads[server]}, self._shrinker, timeout_s)
+                for server in servers
+            ]
             on_failure.pop_all()
 
     def classify(self, frames: Any, color: Color = "rgb", stream: Any = None) -> list[Decision]:
@@ -91,6 +103,7 @@ class Client:
 
         Anything but a sequence or an array is read on another thread, so a source that blocks delays no decision.
         """
+        self._refuse_after_fork()
         check_batch(frames)
         packed = (self._pack(frame, color, stream) for frame in frames)
         if isinstance(frames, Sequence | np.ndarray):
@@ -100,16 +113,22 @@ class Client:
                 yield from self._in_order(lambda: source.take(wait=False), source.wakeup)
 
     def send(self, frame: Any, color: Color = "rgb", stream: Any = None) -> int:
-        """Queue one frame and return its `id`. It never waits, so the caller decides how much is in flight."""
+        """Queue one frame and return its `id`. It waits for no server, so the caller decides how much is in flight."""
+        self._refuse_after_fork()
         number, message = self._pack(frame, color, stream)
         if isinstance(message, Decision):
             raise InputError(message.reason)
         self._to_receive.add(number)
         self._submit(number, message)
+        self._flush()
+        if self._unsent and any(link.is_paused for link in self._links):  # the caller may never call `receive`
+            self._look(0, None)
+            self._flush()
         return number
 
     def receive(self, timeout_s: float | None = None) -> list[Decision]:
         """The decisions that have come for `send`. Waits for the first, up to `timeout_s`, if any is outstanding."""
+        self._refuse_after_fork()
         ends_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         while True:
             if timeout_s is None and not self._to_receive:
@@ -127,13 +146,20 @@ class Client:
         return len(self._to_receive)
 
     def close(self) -> None:
-        self._context.destroy(linger=0)
+        if os.getpid() == self._pid:
+            self._context.destroy(linger=0)
+            self._shrinker.close()
 
     def __enter__(self) -> "Client":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _refuse_after_fork(self) -> None:
+        """ZeroMQ's thread and the connections stay with the parent."""
+        if os.getpid() != self._pid:
+            raise TransportError("this Client was made before the process forked; make one in each process")
 
     def _pack(self, item: Any, color: Color, stream: Any) -> _Packed:
         number = next(self._numbers)
@@ -168,10 +194,12 @@ class Client:
                         decided[number] = message
                     else:
                         self._submit(number, message)
+                self._flush()
                 if (order and order[0] not in decided) or not (order or ended):
                     self._exchange(math.inf, wakeup)
                 while order and order[0] in decided:
                     yield decided.pop(order.popleft())
+                self._refuse_after_fork()
         finally:
             for number in order:
                 self._forget(number)
@@ -185,31 +213,52 @@ class Client:
         self._pending[number] = message
         self._pending_bytes += len(message[1])
         self._unsent.append(number)
-        self._flush()
+        if len(self._unsent) == 1 and len(message[1]) <= LARGE_BYTES:  # large ones gather, to be shrunk side by side
+            self._flush()
 
     def _flush(self) -> None:
-        unsent, pending = self._unsent, self._pending
-        while unsent and (unsent[0] not in pending or self._send(unsent[0], pending[unsent[0]])):
+        """Shrinking takes time, so it stops after a few large frames, for decisions to be read."""
+        unsent, pending, large_count = self._unsent, self._pending, 0
+        while unsent and large_count < AHEAD_FRAMES:
+            if message := pending.get(unsent[0]):
+                if not self._send(unsent[0], message):
+                    return
+                large_count += len(message[1]) > LARGE_BYTES
             unsent.popleft()
 
     def _send(self, number: int, message: Message) -> bool:
         links = self._links
         if len(links) == 1:
-            return links[0].send(number, message)
+            return links[0].send(number, message, self._unsent)
         links.append(links.pop(0))  # so that equally idle servers take turns
-        return any(link.send(number, message) for link in sorted(links, key=Link.burden))
+        return any(link.send(number, message, self._unsent) for link in sorted(links, key=Link.burden))
 
     def _forget(self, number: int) -> bool:
         message = self._pending.pop(number, None)
         if message:
             self._pending_bytes -= len(message[1])
+            if len(message[1]) > LARGE_BYTES:
+                self._shrinker.forget(number)
         return message is not None
 
     def _exchange(self, wait_s: float, wakeup: Wakeup | None) -> None:
+        before_s = self._unanswered_for_s
+        self._look(wait_s, wakeup)
+        if self._unanswered_for_s > self._timeout_s:
+            self._unanswered_for_s = 0.0
+            raise TransportError(self._no_answer(self._timeout_s))
+        if before_s <= DEFAULT_TIMEOUT_S < self._unanswered_for_s:
+            log.warning("%s Still trying", self._no_answer(DEFAULT_TIMEOUT_S))
+
+    def _no_answer(self, waited_s: float) -> str:
+        servers = ", ".join(link.endpoint.address for link in self._links)
+        return f"no answer from {servers} in {waited_s:g} s; is `vedette serve` running, with matching keys?"
+
+    def _look(self, wait_s: float, wakeup: Wakeup | None) -> None:
         """Send what is unsent, wait for something to happen, and file the decisions that have come."""
         self._flush()
         ready, answered = self._wait(wait_s, wakeup), False
-        now_s = time.monotonic()
+        now_s, uploading_s = time.monotonic(), 0.0
         for link in self._links:
             for decision in link.read() if link.socket in ready else ():
                 answered = True
@@ -217,22 +266,18 @@ class Client:
                     self._decided[decision.id] = decision
             if link.monitor in ready:
                 link.note_events()
-            if lost := link.take_back(now_s, silence_s=min(_SILENCE_S, self._timeout_s / 3)):
+            uploading_s = max(uploading_s, link.note_upload(now_s))
+            if lost := link.take_back(now_s):
                 self._unsent = deque(sorted([*lost, *self._unsent]))
 
         gap_s, self._last_look_s = min(now_s - self._last_look_s, _LONGEST_COUNTED_GAP_S), now_s
-        self._unanswered_for_s = self._unanswered_for_s + gap_s if self._pending and not answered else 0.0
-        if self._unanswered_for_s > self._timeout_s:
-            self._unanswered_for_s = 0.0
-            servers = ", ".join(link.endpoint.address for link in self._links)
-            raise TransportError(
-                f"no answer from {servers} in {self._timeout_s:g} s; is `vedette serve` running, with matching keys?"
-            )
+        is_waiting = self._pending and not answered
+        self._unanswered_for_s = max(0.0, self._unanswered_for_s + gap_s - uploading_s) if is_waiting else 0.0
 
     def _wait(self, wait_s: float, wakeup: Wakeup | None) -> dict[Any, int]:
         watched: list[tuple[Any, int]] = [(wakeup.fileno(), READABLE)] if wakeup else []
         for link in self._links:
-            events = READABLE | _WRITABLE if self._unsent and not link.is_cut else READABLE
+            events = READABLE | _WRITABLE if self._unsent and not (link.is_cut or link.is_paused) else READABLE
             watched += [(link.socket, events), (link.monitor, READABLE)]
         wait_ms = int(1000 * max(0.0, min(wait_s, RECONNECT_PAUSE_S)))
         ready = dict(

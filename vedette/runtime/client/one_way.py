@@ -1,6 +1,5 @@
 """The far end of a server's socket that carries traffic one way; and feeding PULL and SUB inputs through it."""
 
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,20 +8,20 @@ from pathlib import Path
 import zmq
 
 from vedette.errors import InputError, TransportError
+from vedette.runtime.client.connections import EVENTS, Connections
 from vedette.runtime.decision import Decision
 from vedette.runtime.frame import Frame
 from vedette.runtime.transport import keys as key_files
 from vedette.runtime.transport import redial
 from vedette.runtime.transport.endpoints import Endpoint, Options
+from vedette.runtime.transport.wire import Message
 
 FEED_KINDS = ("push", "pub")
 LOOK_MS = 200
 """The longest wait between two looks at a socket's connections."""
 
-_QUEUE_FRAMES = 16
 _QUIET_S = 0.2
 _LONGEST_TIMEOUT_MS = 2**31 - 1
-_OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 
 
@@ -31,18 +30,16 @@ class FarEnd:
         self.endpoint = endpoint
         self.socket = socket
         self._monitor = monitor
-        self._descriptors: set[int] = set()
+        self._connections = Connections()
 
-    def connections(self) -> set[int]:
-        """Their file descriptors. Raises if the server refused us, as ZeroMQ would never call it again."""
+    def connections(self) -> Connections:
+        """Raises if the server refused us, as ZeroMQ would never call it again."""
         for event, descriptor in redial.events_with_values(self._monitor):
-            if event & _OPENED:
-                self._descriptors.add(descriptor)
-            elif event == zmq.EVENT_DISCONNECTED:
-                self._descriptors.discard(descriptor)
+            if event & EVENTS:
+                self._connections.note(event, descriptor)
             elif not self.endpoint.binds:
                 raise TransportError(f"{self.endpoint.address} refused the connection; expected matching --keys")
-        return set(self._descriptors)
+        return self._connections
 
 
 @contextmanager
@@ -54,7 +51,7 @@ def far_end(endpoint: Endpoint, options: Options, keys: Path | None, insecure: b
     with (
         zmq.Context() as context,
         created.create(context, {**options, **key_files.client_options(keys)}) as socket,
-        redial.watch(socket, _OPENED | _REFUSED | zmq.EVENT_DISCONNECTED) as monitor,
+        redial.watch(socket, EVENTS | _REFUSED) as monitor,
     ):
         try:
             yield FarEnd(endpoint, endpoint.attach(socket), monitor)
@@ -64,10 +61,10 @@ def far_end(endpoint: Endpoint, options: Options, keys: Path | None, insecure: b
 
 
 def feed(
-    endpoint: Endpoint, frames: Iterable[Frame], timeout_s: float, keys: Path | None, insecure: bool
+    endpoint: Endpoint, frames: Iterable[Frame], queue_frames: int, timeout_s: float, keys: Path | None, insecure: bool
 ) -> Iterator[Decision]:
     """Send frames that get no reply. Gives an `error` decision for each one that could not be sent."""
-    options = {zmq.SNDHWM: _QUEUE_FRAMES, zmq.SNDTIMEO: LOOK_MS, zmq.IMMEDIATE: endpoint.kind == "push"}
+    options = {zmq.SNDHWM: queue_frames, zmq.SNDTIMEO: LOOK_MS, zmq.IMMEDIATE: endpoint.kind == "push"}
     if endpoint.kind == "pub":
         options[zmq.XPUB_NODROP] = 1  # wait for a slow subscriber; by default, what does not fit is silently lost
     with far_end(endpoint, options, keys, insecure) as end:
@@ -77,19 +74,17 @@ def feed(
                 send(frame.pack(number))
             except InputError as error:
                 yield frame.refusal(number, error)
-        closing_began_s = time.monotonic()
-        if endpoint.address.startswith("ipc://") and sys.platform == "linux":
-            _wait_until_read(end, closing_began_s + timeout_s)
-        end.socket.linger = int(min(1000 * timeout_s, _LONGEST_TIMEOUT_MS))
-    if time.monotonic() - closing_began_s >= timeout_s:
+        give_up_s = _wait_until_read(end, timeout_s)
+        end.socket.linger = int(min(1000 * max(0.0, give_up_s - time.monotonic()) + 1, _LONGEST_TIMEOUT_MS))
+    if time.monotonic() >= give_up_s:
         raise TransportError(f"{endpoint} did not take the last frames in {timeout_s:g} s")
 
 
-def _sender(end: FarEnd, timeout_s: float) -> Callable[[tuple[bytes, bytes]], None]:
+def _sender(end: FarEnd, timeout_s: float) -> Callable[[Message], None]:
     socket, publishes = end.socket, end.endpoint.kind == "pub"
     topics: set[bytes] = set()
 
-    def send(message: tuple[bytes, bytes]) -> None:
+    def send(message: Message) -> None:
         give_up_s = time.monotonic() + timeout_s
         while True:
             while publishes and socket.poll(0 if topics else LOOK_MS):
@@ -99,7 +94,8 @@ def _sender(end: FarEnd, timeout_s: float) -> Callable[[tuple[bytes, bytes]], No
                 with suppress(zmq.Again):
                     socket.send_multipart(message)
                     return
-            end.connections()
+            if end.connections().upload_has_advanced():
+                give_up_s = time.monotonic() + timeout_s
             if time.monotonic() > give_up_s:
                 failure = "had no subscriber" if publishes and not topics else "took no frame"
                 raise TransportError(f"{end.endpoint} {failure} in {timeout_s:g} s")
@@ -107,15 +103,13 @@ def _sender(end: FarEnd, timeout_s: float) -> Callable[[tuple[bytes, bytes]], No
     return send
 
 
-def _wait_until_read(end: FarEnd, give_up_s: float) -> None:
-    """When an ipc connection closes, a receiver that is pushing back discards what the system still holds for it."""
-    import fcntl
-    import termios
-
-    quiet_since_s = time.monotonic()
-    while (now_s := time.monotonic()) < min(quiet_since_s + _QUIET_S, give_up_s):
-        connections = end.connections()
-        with suppress(OSError):  # it has just been closed
-            if any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in connections):
-                quiet_since_s = now_s
+def _wait_until_read(end: FarEnd, timeout_s: float) -> float:
+    """Returns when to give up. ZeroMQ's linger cannot tell a slow link from a dead one; and when an ipc connection
+    closes, a receiver that is pushing back discards what the system still holds for it."""
+    quiet_since_s = advanced_s = time.monotonic()
+    while (now_s := time.monotonic()) < min(quiet_since_s + _QUIET_S, advanced_s + timeout_s):
+        opened = end.connections()
+        advanced_s = now_s if opened.upload_has_advanced() else advanced_s
+        quiet_since_s = now_s if opened.had_backlog else quiet_since_s
         time.sleep(0.01)
+    return advanced_s + timeout_s

@@ -88,10 +88,10 @@ def _leaving(end: FarEnd) -> Iterator[bytes]:
     while (left_s := give_up_s - time.monotonic()) > 0 and end.socket.poll(1 + int(_LULL_MS * left_s / _LEAVING_S)):
         taken.append(end.socket.recv_multipart()[-1])
 
-    closing, give_up_s = end.connections(), time.monotonic() + _LEAVING_S
+    closing, give_up_s = end.connections().descriptors, time.monotonic() + _LEAVING_S
     for descriptor in closing:
         descriptors.shut_down(descriptor, socket.SHUT_WR)  # the server then closes its side, after what it has sent
-    while (closing := closing & end.connections()) and time.monotonic() < give_up_s:
+    while (closing := closing & end.connections().descriptors) and time.monotonic() < give_up_s:
         if end.socket.poll(1):
             taken.append(end.socket.recv_multipart()[-1])
     while end.socket.poll(10) and time.monotonic() < give_up_s + _LEAVING_S:

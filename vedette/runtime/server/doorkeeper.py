@@ -9,6 +9,7 @@ import itertools
 import logging
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import zmq
@@ -26,13 +27,15 @@ _TICK_S = 0.25
 _IPC_BACKLOG = 32  # callers beyond it try again later, which slows a rush
 _RUSH_GAP_S, _MOST_RUSH_GAPS = 0.05, 20
 _NAMELESS_S = 5.0  # longer than a handshake and the first subscription take
+_CURVE_BYTES = 33  # that encryption adds to each part, and ZeroMQ counts against its limit
 _ADMIT, _REFUSE = b"200", b"400"
 _HANG_UP = b""  # a malformed answer makes ZeroMQ close the connection, which its "temporary failure" does not
 
 
 class Doorkeeper:
-    def __init__(self, context: zmq.Context, key_folder: Path | None) -> None:
+    def __init__(self, context: zmq.Context, key_folder: Path | None, io_threads: Mapping[Endpoint, int]) -> None:
         self._context = context
+        self._io_threads = io_threads
         self._security = keys.server_options(key_folder)
         self._allowed = keys.AllowList(key_folder) if key_folder else None
         self._questions = context.socket(zmq.REP)
@@ -53,9 +56,10 @@ class Doorkeeper:
         return sum(len(port.connections) for port in self.ports)
 
     def open(self, endpoint: Endpoint, options: Options) -> Port:
-        options = {**options, **self._security}
+        options = {**options, **self._security, zmq.AFFINITY: self._io_threads.get(endpoint, 0)}
         if self._allowed:
             options[zmq.ZAP_DOMAIN] = b"%d" % len(self.ports)
+            options[zmq.MAXMSGSIZE] = int(options[zmq.MAXMSGSIZE]) + _CURVE_BYTES
         if endpoint.address.startswith("ipc://"):
             options[zmq.BACKLOG] = _IPC_BACKLOG
         port = Port(self._context, endpoint, options, self._allowed)

@@ -13,7 +13,7 @@ from vedette.runtime.server import decoders, surplus
 from vedette.runtime.server.batcher import LEAST_COST_BYTES, Account, Batcher, Job, LaneKey
 from vedette.runtime.server.doorkeeper import Doorkeeper
 from vedette.runtime.server.outputs import REPLY_OPTIONS, Replies
-from vedette.runtime.transport import wire
+from vedette.runtime.transport import fitting, wire
 from vedette.runtime.transport.endpoints import NOW, Endpoint, receive_part
 
 KINDS = ("router", "pull", "sub")
@@ -103,6 +103,9 @@ class Intake:
         now_s, account = time.monotonic(), source.account
         sender: Hashable = (source, envelope[0]) if envelope else source
         header, problem = wire.parse(parts, count)
+        if header.fitted is not None and source.replies and (notice := fitting.notice_for(header, self._format)):
+            source.replies.send(envelope, notice)
+            return
         header_cost_bytes = min(len(parts[0]), wire.MAX_HEADER_BYTES) * _PARSED_BYTES_PER_HEADER_BYTE if parts else 0
         payload_bytes = 0 if problem else len(parts[1])
         job = Job(

@@ -18,8 +18,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import zmq
-
 from vedette.errors import EngineError, InputError
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.monitor import saver
@@ -126,9 +124,9 @@ class Server:
         return 0.0 if self._state.is_starting else time.monotonic() - self.loop.last_turn_s
 
     def _open(self, stack: ExitStack) -> None:
-        context = zmq.Context()
+        context, threads = endpoints.open_context(self._inputs + self._outputs)
         stack.callback(context.destroy, linger=0)
-        self._door = door = Doorkeeper(context, self._settings.keys)
+        self._door = door = Doorkeeper(context, self._settings.keys, threads)
         stack.callback(door.close, int(FAREWELL_S * 1000))
         sources = [inputs.Input(door, endpoint, self._deadline_s) for endpoint in self._inputs]
         sinks = [outputs.open_output(door, endpoint) for endpoint in self._outputs]

@@ -3,6 +3,7 @@
 import array
 import socket
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -22,6 +23,17 @@ def peer_host(descriptor: int) -> str | None:
         if connection.family != socket.AF_UNIX:
             return socket.getnameinfo(connection.getpeername(), socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)[0]
     return None
+
+
+def unsent_bytes(descriptor: int) -> int:
+    """What the system holds that a connection's other end has not taken. Only Linux tells."""
+    if sys.platform == "linux":
+        import fcntl
+        import termios
+
+        with suppress(OSError):
+            return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    return 0
 
 
 def set_deaf(listener: int, is_deaf: bool) -> None:

@@ -27,8 +27,12 @@ Options = Mapping[zmq.SocketOption, int | bytes]
 
 _URL = re.compile(r"(?:(?P<kind>[a-z]+)\+(?P<role>bind|connect):)?(?P<address>(?:tcp|ipc)://.+)")
 _HOST_AND_PORT = re.compile(r"(?P<host>\[[0-9a-fA-F:.]+(?:%\w+)?\]|[\w.*-]+):(?P<port>[0-9]{1,5})")
+_NUMERIC_HOST = re.compile(r"\[|[0-9.]+:")
 # A peer that loses power sends no goodbye. ZeroMQ's own heartbeats would also cut a peer that is being pushed back.
 _KEEPALIVE = {zmq.TCP_KEEPALIVE: 1, zmq.TCP_KEEPALIVE_IDLE: 10, zmq.TCP_KEEPALIVE_INTVL: 5, zmq.TCP_KEEPALIVE_CNT: 3}
+# Left to the system, calls to a machine that is off come up to a minute apart.
+_CONNECT_TIMEOUT_MS = 5000
+_MOST_LOOKUP_THREADS = 32
 
 
 class Endpoint(NamedTuple):
@@ -49,6 +53,8 @@ class Endpoint(NamedTuple):
         address = match["address"].replace("tcp://localhost:", "tcp://127.0.0.1:")  # ZeroMQ binds no host names
         if address.startswith("tcp://"):
             split_host_and_port(address.removeprefix("tcp://"))
+        elif address.startswith("ipc://*"):
+            raise InputError(f"got URL {url!r}, for which ZeroMQ would choose a path unknown to peers; expected a path")
         return cls(match["kind"] or kinds[0], binds, address)
 
     def __str__(self) -> str:
@@ -60,6 +66,12 @@ class Endpoint(NamedTuple):
         scheme, _, place = self.address.partition("://")
         return self.binds and scheme == "tcp" and not is_loopback(split_host_and_port(place)[0])
 
+    @property
+    def needs_lookup(self) -> bool:
+        """Whether ZeroMQ looks its host up by name, as it does at each attempt to connect."""
+        scheme, _, place = self.address.partition("://")
+        return not self.binds and scheme == "tcp" and not _NUMERIC_HOST.match(place)
+
     def refuse_if_exposed(self) -> None:
         if self.is_exposed:
             raise InputError(
@@ -68,7 +80,8 @@ class Endpoint(NamedTuple):
 
     def create(self, context: zmq.Context, options: Options) -> zmq.Socket:
         created = context.socket(zmq.SocketType[self.kind.upper()])
-        for option, value in {zmq.LINGER: 0, zmq.IPV6: "[" in self.address, **_KEEPALIVE, **options}.items():
+        usual = {zmq.LINGER: 0, zmq.IPV6: "[" in self.address, zmq.CONNECT_TIMEOUT: _CONNECT_TIMEOUT_MS, **_KEEPALIVE}
+        for option, value in {**usual, **options}.items():
             created.set(option, value)
         return created
 
@@ -87,6 +100,13 @@ class Endpoint(NamedTuple):
 
     def open(self, context: zmq.Context, options: Options) -> zmq.Socket:
         return self.attach(self.create(context, options))
+
+
+def open_context(endpoints: Sequence[Endpoint]) -> tuple[zmq.Context, dict[Endpoint, int]]:
+    """With each endpoint's AFFINITY. A look-up stops its I/O thread, for seconds if it fails, so it gets its own."""
+    named = [endpoint for endpoint in endpoints if endpoint.needs_lookup]
+    threads = dict.fromkeys(endpoints, 1) | {each: 2 << (n % _MOST_LOOKUP_THREADS) for n, each in enumerate(named)}
+    return zmq.Context(1 + min(len(named), _MOST_LOOKUP_THREADS)), threads
 
 
 def split_host_and_port(text: str) -> tuple[str, int]:

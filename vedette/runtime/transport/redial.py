@@ -59,7 +59,3 @@ def events_with_values(monitor: zmq.Socket) -> Iterator[tuple[int, int]]:
         while True:
             event, _address = receive_part(monitor, NOW), receive_part(monitor, NOW)
             yield _EVENT.unpack(event)
-
-
-def read_events(monitor: zmq.Socket) -> list[int]:
-    return [event for event, _ in events_with_values(monitor)]

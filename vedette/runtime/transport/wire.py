@@ -20,6 +20,7 @@ MAX_PAYLOAD_BYTES = 256 * 1024 * 1024
 MAX_TOPIC_NAME_CHARACTERS = 256
 
 Payload = bytes | memoryview
+Message = tuple[bytes, bytes]  # a header and a payload
 
 _DTYPES = {name: np.dtype(name) for name in ("uint8", "uint16", "float16", "float32", "float64")}
 _UINT8 = _DTYPES["uint8"]
@@ -39,6 +40,7 @@ class Header(msgspec.Struct, omit_defaults=True, gc=False):
     bits: int | None = None
     range: Range | None = None
     matrix: Matrix | None = None
+    fitted: dict[str, Any] | None = None  # see fitting.py
 
 
 class _Echo(msgspec.Struct, gc=False):
@@ -63,7 +65,7 @@ def _as_builtin(value: Any) -> Any:
 _encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
 
 
-def pack(image: NDArray[Any] | bytes, header: Header) -> tuple[bytes, bytes]:
+def pack(image: NDArray[Any] | bytes, header: Header) -> Message:
     """Copies the pixels, so that the caller may reuse its buffer at once."""
     if not isinstance(image, np.ndarray):
         return _encoder.encode(header), bytes(image)
