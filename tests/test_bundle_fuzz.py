@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import vedette
 from tests.fuzzing import damaged_bytes, damaged_json
 from vedette.bundle import MANIFEST_NAME, Bundle
 from vedette.errors import BundleError
@@ -44,3 +45,20 @@ def test_a_damaged_manifest_is_refused_or_readable(name, demo_bundle, tmp_path):
             assert str(folder) in str(error)
             outcomes["refused"] += 1
     assert min(outcomes["read"], outcomes["refused"]) > ROUNDS // 20
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda manifest: manifest["frame"].update(width=3), "but was calibrated on"),
+        (lambda manifest: manifest["members"].pop(), "than its fusion was trained on"),
+        (lambda manifest: manifest.update(fusion=manifest["calibration"]["scores"]), r"where fusion\.\*\.npz belongs"),
+    ],
+)
+def test_a_manifest_at_odds_with_its_files_is_refused_on_loading(change, cause, tmp_path):
+    folder = shutil.copytree(RELEASED / "weighted-fusion", tmp_path / "bundle")
+    manifest = json.loads((folder / MANIFEST_NAME).read_text())
+    change(manifest)
+    (folder / MANIFEST_NAME).write_text(json.dumps(manifest))
+    with pytest.raises(BundleError, match=cause):
+        vedette.load(folder, "onnxruntime", "fp32")

@@ -7,6 +7,7 @@ import hashlib
 import io
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -96,6 +97,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             if tier.reads not in readable or tier.kind in readable:
                 raise ValueError(f"its {tier.kind} tier comes twice, or reads {tier.reads!r}, which is no earlier tier")
             readable.append(tier.kind)
+        for stored, pattern in self._file_patterns():
+            if not fnmatch(stored.name, pattern):
+                raise ValueError(f"it names {stored.name} where {pattern} belongs")
         if len(set(self.checks)) < len(self.checks):
             raise ValueError(f"its checks are {self.checks}; expected each once")
         if not (found := self.calibration):
@@ -126,9 +130,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def files(self) -> list[StoredFile]:
-        found = self.calibration
-        others = [self.fusion, *([found.ranges, found.reference, found.scores] if found else [])]
-        return self.graphs + [stored for stored in others if stored]
+        return [stored for stored, _ in self._file_patterns()]
+
+    def _file_patterns(self) -> list[tuple[StoredFile, str]]:
+        others = {"fusion.*.npz": self.fusion}
+        if found := self.calibration:
+            others |= {"ranges.*.json": found.ranges, "reference.*.npz": found.reference, "scores.*.npz": found.scores}
+        return [(graph, "*.onnx") for graph in self.graphs] + [(file, name) for name, file in others.items() if file]
 
 
 class _Versioned(msgspec.Struct):

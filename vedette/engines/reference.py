@@ -44,6 +44,8 @@ class Reference:
     @classmethod
     def of_bundle(cls, bundle: Bundle) -> "Reference":
         stored = bundle.arrays(bundle.calibration.reference)
+        if (shape := stored["frames"].shape[1:]) != (stated := bundle.manifest.frame.shape):
+            raise BundleError(f"{bundle.folder} states frames of {stated}, but was calibrated on {shape}")
         card = Scorecard.of_table(bundle.manifest.checks, stored["scores"], stored["labels"])
         if "spreads" not in stored:  # format 1
             return cls.of_real(stored["frames"], card).judging(bundle.calibration.thresholds)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.bundle import Bundle, Check
+from vedette.errors import BundleError
 
 Statistics = NDArray[np.float64]  # [frames, 3]: magnitude, margin and familiarity
 
@@ -67,6 +68,8 @@ class Fusion:
     def __init__(self, bundle: Bundle) -> None:
         stored = bundle.arrays(bundle.manifest.fusion) if bundle.manifest.fusion else {}
         self._layers = [(stored[f"weight{index}"], stored[f"bias{index}"]) for index in range(len(stored) // 2)]
+        if stored and len(stored["weight0"]) != len(bundle.manifest.members) * len(bundle.manifest.classes):
+            raise BundleError(f"{bundle.folder} names other members or classes than its fusion was trained on")
 
     def __call__(self, votes: Votes) -> Fused:
         if not self._layers:
