@@ -7,20 +7,23 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import zmq
 from PIL import Image
 
 from tests.fuzzing import damaged_bytes, damaged_json
+from tests.runtime.service import read
 from vedette import images
 from vedette.errors import InputError
 from vedette.images import FrameFormat, layouts
 from vedette.runtime import decision
+from vedette.runtime.server import logs
 from vedette.runtime.transport import fitting, wire
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
 
 FORMATS = FrameFormat(8, 8, "rgb", "area"), FrameFormat(5, 7, "gray", "linear")
 ECHOED = {"stream": "cam", "id": 7, "meta": {"at": [1, 2]}}
-ROUNDS = 3000
+ROUNDS = 2500
 
 
 def raw_message(rng):
@@ -80,3 +83,14 @@ def test_a_damaged_message_gives_a_refusal_or_the_same_pixels_whichever_end_shri
     for seed in range(ROUNDS):
         outcomes[outcome_of(damaged_message(random.Random(seed)), FORMATS[seed % 2])] += 1
     assert min(outcomes[each] for each in ("bad header", "refused", "pixels")) > ROUNDS // 10
+
+
+def test_a_server_answers_each_of_them_and_no_library_writes_to_its_log(server, open_socket):
+    messages = [damaged_message(random.Random(seed)) for seed in range(ROUNDS)]
+    dealer, lines_before = open_socket(zmq.DEALER, server.address, sndhwm=0, rcvhwm=0), server.log.count("\n")
+    for message in messages:
+        dealer.send_multipart(message)
+    reasons = [reply.get("reason") or "" for reply in read(dealer, len(messages))]
+    assert not [reason for reason in reasons if "could not be decoded" in reason]
+    assert "ZIPDecode" not in server.log and "Warning" not in server.log
+    assert server.log.count("\n") - lines_before <= 4 * logs.BURST

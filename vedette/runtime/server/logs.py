@@ -1,8 +1,13 @@
 """Logging for a process that runs for months: no message can flood it, and each record can be a line of JSON."""
 
+import ctypes
 import json
 import logging
+import warnings
+from contextlib import suppress
 from datetime import datetime, timezone
+
+from PIL import _imaging
 
 INTERVAL_S = 60.0
 BURST = 5
@@ -36,6 +41,10 @@ class JsonLines(logging.Formatter):
 
 def configure(as_json: bool) -> None:
     """Applies to the handlers that are already set up."""
+    # A damaged image's decision says what is wrong. Pillow's warnings and libtiff's own lines would have no limit.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    with suppress(AttributeError):  # a Pillow without libtiff
+        ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler(None)
     for logger in (logging.getLogger(), logging.getLogger("vedette")):
         if as_json and logger.handlers:
             logger.handlers = [logging.StreamHandler()]

@@ -45,6 +45,7 @@ def fitted(message: wire.Message, frame_format: FrameFormat) -> wire.Message:
     if problem:
         return message
     pixels = wire.to_pixels(header, message[1], frame_format)
-    header.color, header.roi, header.fitted = frame_format.color, None, msgspec.to_builtins(frame_format)
+    header.color, header.fitted = frame_format.color, msgspec.to_builtins(frame_format)
+    header.roi = header.bits = header.range = header.matrix = None
     smaller = wire.pack(pixels, header)
     return smaller if len(smaller[0]) <= wire.MAX_HEADER_BYTES else message
