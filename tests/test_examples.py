@@ -71,6 +71,8 @@ def test_consumer(server, pictures):
                 (decision,) = client.classify([NOISE], stream="gate")
                 if select.select([consumer.stdout], [], [], 0.1)[0]:
                     break
+            else:
+                pytest.fail("it printed nothing")
+            assert consumer.stdout.readline().decode() == f"unknown on gate: refused by {decision.reason}\n"
         finally:
             consumer.kill()
-        assert consumer.stdout.readline().decode() == f"unknown on gate: refused by {decision.reason}\n"

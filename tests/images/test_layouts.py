@@ -1,12 +1,12 @@
 """Cameras' layouts, against FFmpeg."""
 
 import json
+from fractions import Fraction
 
 import av
 import cv2
 import numpy as np
 import pytest
-from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
 from vedette import Frame
@@ -18,14 +18,17 @@ HEIGHT, WIDTH = 288, 320  # more than one strip
 WHOLE = FrameFormat(HEIGHT, WIDTH, "rgb", "area")
 CORNERS = np.random.default_rng(1).integers(0, 256, (4, 5, 3), np.uint8)
 PICTURE = cv2.resize(CORNERS, (WIDTH, HEIGHT), interpolation=cv2.INTER_LINEAR)
-MATRICES = {"bt601": Colorspace.ITU601, "bt709": Colorspace.ITU709, "bt2020": 9}
-RANGES = {"limited": ColorRange.MPEG, "full": ColorRange.JPEG}
+MATRICES = "bt601", "bt709", "bt2020"
+RANGES = "limited", "full"
 
 
 def by_ffmpeg(name, shape, span="limited", matrix="bt601", dtype=np.uint8):
-    frame = av.VideoFrame.from_ndarray(PICTURE, format="rgb24").reformat(
-        format=name, dst_colorspace=MATRICES[matrix], src_color_range=ColorRange.JPEG, dst_color_range=RANGES[span]
-    )
+    graph = av.filter.Graph()  # PyAV's own `reformat` does not know bt2020
+    source = graph.add_buffer(width=WIDTH, height=HEIGHT, format="rgb24", time_base=Fraction(1))
+    scale = graph.add("scale", f"out_color_matrix={matrix}:out_range={span}")
+    graph.link_nodes(source, scale, graph.add("format", name), graph.add("buffersink")).configure()
+    graph.vpush(av.VideoFrame.from_ndarray(PICTURE, format="rgb24"))
+    frame = graph.vpull()
     encoder = av.CodecContext.create("rawvideo", "w")
     encoder.width, encoder.height, encoder.pix_fmt = WIDTH, HEIGHT, name
     return np.frombuffer(bytes(encoder.encode(frame)[0]), dtype).reshape(shape)
