@@ -32,6 +32,7 @@ from vedette.kernels.lanes import (
     stack_floats,
     store,
 )
+from vedette.kernels.numba_cache import compile_cached
 from vedette.kernels.window import C1, C2, RADIUS, SIZE, WINDOW, check_shape
 
 _STRIP_VALUES = 128
@@ -77,11 +78,7 @@ def ssim(a: NDArray[np.uint8], b: NDArray[np.uint8]) -> NDArray[np.float32]:
 def _compiled() -> Callable[..., None]:
     pixels = types.Array(types.uint8, 1, "C", readonly=True)  # writable arrays match too, so one compilation serves
     signature = types.void(pixels, pixels, types.float32[::1], types.intp, types.intp, types.intp)
-    compile_with = functools.partial(njit, signature, nogil=True, error_model="numpy")
-    try:
-        return compile_with(cache=True)(_score_batch)
-    except (RuntimeError, OSError):  # nowhere to keep the cache: a read-only install and home, or a full disk
-        return compile_with(cache=False)(_score_batch)
+    return compile_cached(_score_batch, signature, nogil=True, error_model="numpy")
 
 
 def _score_batch(a: Any, b: Any, scores: Any, height: int, width: int, channels: int) -> None:
