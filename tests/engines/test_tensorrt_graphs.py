@@ -8,10 +8,12 @@ import onnx
 import pytest
 
 from bench.tensorrt_agreement import LiteralBackend, answers
-from tests.export.passes.test_half import IDENTITY, LAYER, chain
+from tests.export.passes.test_half import IDENTITY, LAYER, chain, operators_in_half
+from tests.runtime.backends import modern_network
 from tests.runtime.backends.demo import BUNDLE, mixed_frames
 from tests.toolkit import require
 from vedette.bundle import Bundle
+from vedette.calibration import ranges
 from vedette.engines import tensorrt_graphs
 from vedette.engines.derive import engine_graphs
 from vedette.errors import EngineError
@@ -20,6 +22,7 @@ from vedette.export.passes import int8, rewrites
 from vedette.export.passes.half import to_half
 from vedette.runtime.backends.base import Int8Style
 from vedette.runtime.backends.cuda.buckets import batch_buckets
+from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
 from vedette.runtime.backends.tensorrt.builder import INT8_STYLE, build_engine, unpack
 from vedette.runtime.backends.tensorrt.library import Library
 
@@ -54,6 +57,20 @@ def test_every_graph_builds(rtx, bundle, precision):
         ports, engine = unpack(build_engine(rtx, graph, (1, 256), timing_cache=None))
         assert ports.output_names == [output.name for output in onnx.load_model_from_string(graph).graph.output]
         assert len(engine) > len(graph) / 8  # it holds the weights
+
+
+def test_transformer_and_mobile_layers_build_at_every_precision(rtx, tmp_path):
+    modern, frames = modern_network.export(tmp_path), mixed_frames(20)
+    measured, logits = ranges.measure(modern, frames, OnnxRuntimeBackend), {}
+    for precision in ("fp32", "int8", "fp16"):
+        graph = engine_graphs(modern, precision, INT8_STYLE, measured)["members-0-1"]
+        assert build_engine(rtx, graph, (1, 8), None)
+        logits[precision] = LiteralBackend((32, 32, 3), len(frames)).load(graph)(frames)[0]
+    np.testing.assert_allclose(logits["fp16"], logits["fp32"], atol=0.002)
+    np.testing.assert_allclose(logits["int8"], logits["fp32"], atol=0.02)
+    in_half = operators_in_half(half := graphs.parse(graph))
+    assert in_half.count("MatMul") == sum(node.op_type == "MatMul" for node in half.graph.node) == 5
+    assert {"Softmax", "Erf"} <= set(in_half) and "LayerNormalization" not in in_half
 
 
 def test_int8_builds_with_every_bucket(rtx, bundle):

@@ -39,8 +39,9 @@ LAYER = ("Gemm", "weights")
         (chain(LAYER, ("ReduceL2", "axes"), weights=4 * IDENTITY, axes=np.array([1])), ["Gemm"]),
         (chain(LAYER, ("Mul", "."), ("Sqrt",), LAYER, weights=4 * IDENTITY), ["Gemm", "Gemm"]),
         (chain(LAYER, weights=1e5 * IDENTITY), []),
+        (chain(LAYER, ("Div", "tiny"), ("Sqrt",), LAYER, weights=IDENTITY, tiny=np.float32(1e-3)), ["Gemm", "Gemm"]),
     ],
-    ids=["before and after the layers", "a norm", "a square", "weights beyond FP16"],
+    ids=["before and after the layers", "a norm", "a square", "weights beyond FP16", "a small divisor"],
 )
 def test_what_would_overflow_stays_in_fp32(model, expected):
     half = to_half(model)
@@ -48,6 +49,15 @@ def test_what_would_overflow_stays_in_fp32(model, expected):
     # Unlike ONNX Runtime on a CPU, this evaluator really computes in FP16.
     results = [ReferenceEvaluator(each).run(None, {"frames": np.full((2, 8), 255, np.uint8)}) for each in (half, model)]
     np.testing.assert_allclose(*results, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("factor", "value", "expected"), [("alpha", 1.0, ["Gemm"]), ("alpha", 2.0, []), ("beta", 0.5, [])]
+)
+def test_a_gemm_with_a_factor_stays_in_fp32(factor, value, expected):
+    model = chain(("Gemm", "weights", "bias"), weights=IDENTITY, bias=IDENTITY[0])
+    model.graph.node[-1].attribute.append(helper.make_attribute(factor, value))
+    assert operators_in_half(to_half(model)) == expected
 
 
 @pytest.mark.parametrize("quantised", [False, True])
