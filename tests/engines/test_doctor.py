@@ -1,15 +1,17 @@
 """The doctor with no working GPU. With one, real or simulated, it is tested in tests/runtime/backends."""
 
 import json
-import sys
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from vedette.cli.doctor import doctor as command
-from vedette.engines import doctor
+from vedette.engines import doctor, probes
+from vedette.errors import BackendUnavailableError, InputError
 from vedette.runtime.backends import driver
+from vedette.runtime.backends.tensorrt.library import load_library
+from vedette.runtime.sources import sources
 
 RELEASE = "# R{} (release), REVISION: {}, GCID: 38968081, BOARD: generic, EABI: aarch64"
 
@@ -28,18 +30,36 @@ def run(*arguments):
     return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
-def findings():
-    return {finding.subject: finding for finding in doctor.examine()}
+@pytest.fixture
+def install(monkeypatch, tmp_path):
+    """Puts a module ahead of the real one, for the doctor's processes."""
+    monkeypatch.syspath_prepend(tmp_path)
+    return lambda name, source: (tmp_path / f"{name}.py").write_text(source)
+
+
+@pytest.fixture
+def failing(monkeypatch):
+    """Starts no process. The subjects added to this set fail, and the rest pass."""
+    subjects = set()
+    monkeypatch.setattr(
+        doctor, "probe", lambda subject, *_: doctor.Finding(subject, "failed" if subject in subjects else "ok", "")
+    )
+    return subjects
+
+
+def statuses():
+    return {finding.subject: finding.status for finding in doctor.examine() if finding.status != "ok"}
 
 
 def test_a_machine_with_no_gpu_is_healthy():
     result = run("--json")
     assert result.exit_code == 0
     assert {finding["status"] for finding in json.loads(result.stdout)} == {"ok"}
-    assert "ONNX Runtime" in result.stdout
+    assert "builds and runs an engine: ONNX Runtime" in result.stdout
+    assert "decodes a clip" in result.stdout
 
 
-def test_a_gpu_with_a_broken_driver_fails_with_a_remedy(monkeypatch):
+def test_a_gpu_with_a_broken_driver_fails_with_a_remedy(monkeypatch, failing):
     monkeypatch.setattr(driver, "hardware_present", lambda: True)
     result = run()
     assert result.exit_code == 1
@@ -49,12 +69,62 @@ def test_a_gpu_with_a_broken_driver_fails_with_a_remedy(monkeypatch):
     assert run().exit_code == 0
 
 
-def test_an_unwritable_cache_and_a_broken_opencv_are_named(monkeypatch, tmp_path):
+def test_a_backend_fails_only_if_none_is_left_for_the_best_device(monkeypatch, failing):
+    failing.add("ONNX Runtime")
+    assert statuses() == {"ONNX Runtime": "warning"}
+    failing.add("OpenVINO")
+    assert set(statuses().values()) == {"failed"}
+    monkeypatch.setattr(driver, "driver_fault", lambda: None)
+    monkeypatch.setattr(driver, "driver_cuda_version", lambda: (12, 6))
+    failing.add("TensorRT")
+    assert set(statuses().values()) == {"warning"}
+    failing.add("PyTorch")
+    assert [subject for subject, status in statuses().items() if status == "failed"] == ["TensorRT"]
+
+
+def test_an_unwritable_cache_and_a_broken_opencv_are_named(monkeypatch, tmp_path, install):
     (tmp_path / "file").touch()
     monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path / "file"))
-    monkeypatch.setitem(sys.modules, "cv2", None)
-    failed = [subject for subject, finding in findings().items() if finding.status == "failed"]
-    assert failed == ["NumPy, OpenCV", "Engine cache"]
+    install("cv2", "raise ImportError('numpy.core.multiarray failed to import')")
+    _, opencv, cache = doctor.examine()
+    assert opencv[1:3] == ("failed", "ImportError: numpy.core.multiarray failed to import")
+    assert cache.status == "warning" and "VEDETTE_CACHE" in cache.remedy
+
+
+def test_a_decoder_that_imports_and_loses_frames_is_noticed(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    read = sources.read
+    monkeypatch.setattr(sources, "read", lambda names: list(read(names))[:-1])
+    with pytest.raises(InputError, match="was decoded as"):
+        probes.video()
+
+
+@pytest.mark.parametrize(
+    ("source", "detail"),
+    [
+        ("import os; os.write(2, b'no such core'); os.abort()", "it ends Python (Aborted): no such core"),
+        ("import os; os._exit(3)", "it ends Python (exit status 3)"),
+        ("import time; time.sleep(600)", "it hung for 0.5 s"),
+    ],
+)
+def test_a_library_that_crashes_or_hangs_is_reported(install, monkeypatch, source, detail):
+    install("numpy", source)
+    monkeypatch.setattr(doctor, "_PROBE_LIMIT_S", 0.5 if "hung" in detail else 300)
+    assert doctor.probe("NumPy", "mend it", probes.numpy_and_opencv) == ("NumPy", "failed", detail, "mend it")
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "remedy"),
+    [
+        ("ImportError", "libnvdla_compiler.so: cannot open shared object file", "nvidia-l4t-dla-compiler"),
+        ("ImportError", "libcudart.so.13: cannot open shared object file", "it is installed, but"),
+        ("ModuleNotFoundError", "No module named tensorrt", "python3-libnvinfer"),
+    ],
+)
+def test_tensorrt_s_own_import_error_is_shown_with_its_remedy(install, kind, text, remedy):
+    install("tensorrt", f"raise {kind}({text!r})")
+    with pytest.raises(BackendUnavailableError, match=f"{text}.*{remedy}"):
+        load_library.__wrapped__()
 
 
 @pytest.mark.parametrize(
@@ -78,17 +148,15 @@ def test_a_jetsons_power_mode_is_reported(monkeypatch, tmp_path, answer, status)
     (tmp_path / "nvpmodel").write_text(f"#!/bin/sh\necho '{answer}'\necho 0\n")
     (tmp_path / "nvpmodel").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(driver, "jetson_release", lambda: RELEASE.format(36, "4.3"))
-    assert findings()["Power mode"].status == status
+    assert doctor.power_mode().status == status
 
 
-def test_an_onnx_runtime_that_crashes_a_jetsons_python_is_reported(monkeypatch, tmp_path):
-    (tmp_path / "onnxruntime.py").write_text("import signal\nsignal.raise_signal(signal.SIGKILL)\n")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+def test_on_a_jetson_onnx_runtime_has_its_own_remedy(monkeypatch):
+    monkeypatch.setattr(doctor, "probe", lambda subject, remedy, *_: doctor.Finding(subject, "ok", "", remedy))
     monkeypatch.setattr(driver, "jetson_release", lambda: RELEASE.format(36, "4.3"))
-    finding = findings()["CPU backends"]
-    assert finding.status == "warning"
-    assert "nvpmodel" in finding.remedy
+    findings = {finding.subject: finding for finding in doctor.examine()}
+    assert {"JetPack", "Power mode"} < findings.keys()
+    assert "nvpmodel" in findings["ONNX Runtime"].remedy
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Check the driver, libraries and kernels, and say how to mend what is wrong. Exits with 1 if a check failed."""
+    """Try the libraries, a clip, the kernels and a small engine, and give remedies. Exits with 1 if a check failed."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text

@@ -1,10 +1,11 @@
 """What this machine can run, and how to mend what it cannot."""
 
-import importlib
-import importlib.metadata
+import importlib.util
+import os
 import platform
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,12 +13,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from vedette.errors import BackendUnavailableError, EngineError, VedetteError
+from vedette.engines import probes
 from vedette.storage import cache_folder
 
 Status = Literal["ok", "warning", "failed"]
 
-_SSIM_TOLERANCE = 2e-5  # each kernel is within 1e-5 of the definition
+_PROBE_LIMIT_S = 300  # TensorRT's first build on a small Jetson is slow
+_LAST_WORDS_CHARACTERS = 400
 _JETPACK_OF_RELEASE = {(32, 0): "4", (34, 0): "5", (36, 0): "6.0", (36, 4): "6.1 or 6.2", (38, 0): "7"}
 _OLDEST_JETSON_RELEASE = (36, 4)
 
@@ -31,27 +33,24 @@ class Finding(NamedTuple):
 
 def examine() -> list[Finding]:
     """Only a "failed" finding stops Vedette from using the machine's best device."""
+    numpy_remedy = "install the NumPy that OpenCV was built for, often 'numpy<2'"
     findings = [
         Finding("Python", "ok", f"{platform.python_version()} on {platform.machine()}"),
-        _probe("NumPy, OpenCV", _numpy_and_opencv, "install the NumPy that OpenCV was built for, often 'numpy<2'"),
-        _probe("Engine cache", _cache, "set VEDETTE_CACHE to a folder that this user may write"),
+        probe("NumPy, OpenCV", numpy_remedy, probes.numpy_and_opencv),
+        _cache(),
     ]
     if findings[1].status == "failed":  # everything below imports them
         return findings
     from vedette.runtime.backends import driver
 
+    findings.append(probe("Video", "pip install --force-reinstall av", probes.video))
     release = driver.jetson_release()
-    if release and _onnxruntime_crashes():
-        detail = "importing ONNX Runtime crashes Python; `calibrate` and `export` need it, and TensorRT does not"
-        remedy = "choose a power mode with every CPU core online, with `sudo nvpmodel -m ID`"
-        findings.append(Finding("CPU backends", "warning", detail, remedy))
-    else:
-        findings.append(_probe("CPU backends", _cpu_backends, "pip install onnxruntime"))
-    if release:
-        findings += [jetpack(release), _power_mode()]
+    on_cpu = cpu_findings(on_jetson=bool(release))
+    system = [jetpack(release), power_mode()] if release else []
     if not driver.gpu_present():
-        return [*findings, Finding("GPU", "ok", "none is visible, so Vedette runs on the CPU")]
-    return findings + _gpu_findings(on_jetson=bool(release))
+        no_gpu = Finding("GPU", "ok", "none is visible, so Vedette runs on the CPU")
+        return [*findings, *_one_is_enough(on_cpu), *system, no_gpu]
+    return [*findings, *map(_as_warning, on_cpu), *system, *gpu_findings(on_jetson=bool(release))]
 
 
 def jetpack(release_text: str) -> Finding:
@@ -66,7 +65,7 @@ def jetpack(release_text: str) -> Finding:
     return Finding("JetPack", "ok", detail)
 
 
-def _power_mode() -> Finding:
+def power_mode() -> Finding:
     try:
         command = [shutil.which("nvpmodel") or "/usr/sbin/nvpmodel", "-q"]
         answer = subprocess.run(command, capture_output=True, text=True, timeout=10).stdout
@@ -81,7 +80,17 @@ def _power_mode() -> Finding:
     return Finding("Power mode", "warning", f"{mode[1]} caps the clocks", remedy)
 
 
-def _gpu_findings(on_jetson: bool) -> list[Finding]:
+def cpu_findings(on_jetson: bool) -> list[Finding]:
+    remedy = "pip install --force-reinstall onnxruntime"
+    if on_jetson:  # on an Orin, importing it can abort: github.com/microsoft/onnxruntime/issues/24092
+        remedy = "TensorRT does without it; if it crashes, bring every core online with `sudo nvpmodel -m ID`"
+    findings = [probe("ONNX Runtime", remedy, probes.engine, "onnxruntime")]
+    if importlib.util.find_spec("openvino"):
+        findings.insert(0, probe("OpenVINO", "pip install --force-reinstall openvino", probes.engine, "openvino"))
+    return findings
+
+
+def gpu_findings(on_jetson: bool) -> list[Finding]:
     from vedette.runtime.backends import driver
 
     if fault := driver.driver_fault():
@@ -90,118 +99,63 @@ def _gpu_findings(on_jetson: bool) -> list[Finding]:
             remedy = "add this user to the video and render groups, and give a container `--runtime nvidia`"
         return [Finding("Driver", "failed", fault, remedy)]
     major, minor = driver.driver_cuda_version()
-    bindings = f"pip install 'cuda-bindings=={major}.*'"
+    pycuda_remedy = "PATH=/usr/local/cuda/bin:$PATH pip install --force-reinstall --no-cache-dir pycuda"
     findings = [
         Finding("Driver", "ok", f"{_driver_release()}supports CUDA {major}.{minor}"),
-        _probe("PyCUDA", _pycuda, "PATH=/usr/local/cuda/bin:$PATH pip install --force-reinstall --no-cache-dir pycuda"),
-        _probe("cuda-bindings", _cuda_bindings, bindings),
-        _probe("CUDA (NVRTC)", lambda: _nvrtc(major), f"install CUDA {major}'s NVRTC, and {bindings}"),
+        probe("PyCUDA", pycuda_remedy, probes.pycuda),
+        probe("cuda-bindings", f"pip install 'cuda-bindings=={major}.*'", probes.cuda_bindings),
+        probe("CUDA (NVRTC)", nvrtc_remedy(major), probes.nvrtc, str(major)),
     ]
     if all(finding.status == "ok" for finding in findings):
-        findings.append(_probe("CUDA kernels", _kernels, "delete the engine cache, and report it if this persists"))
-    pytorch = _probe("PyTorch", _pytorch, "only `--backend torch` needs a CUDA build of PyTorch", "warning")
-    # With PyTorch to fall back on, the GPU is still used.
-    tensorrt = _probe("TensorRT", _tensorrt, None, "warning" if pytorch.status == "ok" else "failed")
-    return [*findings, tensorrt, pytorch]
+        findings.append(probe("CUDA kernels", "delete the engine cache, and report it if this stays", probes.kernels))
+    tensorrt_remedy = None if on_jetson else f"this driver needs the build in `pip install tensorrt-cu{major}`"
+    tensorrt = probe("TensorRT", tensorrt_remedy, probes.engine, "tensorrt")
+    pytorch = probe("PyTorch", "only `--backend torch` needs a CUDA build of PyTorch", probes.engine, "torch")
+    return [*findings, _one_is_enough([tensorrt, pytorch])[0], _as_warning(pytorch)]
 
 
-def _probe(subject: str, describe: Callable[[], str], remedy: str | None, severity: Status = "failed") -> Finding:
+def nvrtc_remedy(driver_major: int) -> str:
+    """cuda-bindings loads the newest NVRTC that it finds, whatever its own version."""
+    if driver_major == 12:
+        return "`pip uninstall nvidia-cuda-nvrtc`, as the newest is loaded, and `pip install nvidia-cuda-nvrtc-cu12`"
+    return f"pip install 'nvidia-cuda-nvrtc=={driver_major}.*'"
+
+
+def probe(subject: str, remedy: str | None, trial: Callable[..., str], *arguments: str) -> Finding:
+    """Runs one of `probes` in a process of its own, which imports what this one would."""
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)}
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer")
+        command = [sys.executable, "-m", probes.__name__, str(answer), trial.__name__, *arguments]
+        try:
+            ran = subprocess.run(command, cwd=folder, env=settings, capture_output=True, timeout=_PROBE_LIMIT_S)
+        except subprocess.TimeoutExpired:
+            return Finding(subject, "failed", f"it hung for {_PROBE_LIMIT_S} s", remedy)
+        if ran.returncode in (0, 1) and answer.exists():
+            detail = answer.read_text("utf-8").strip()
+            return Finding(subject, "failed", detail, remedy) if ran.returncode else Finding(subject, "ok", detail)
+    how = signal.strsignal(-ran.returncode) if ran.returncode < 0 else f"exit status {ran.returncode}"
+    last_words = ran.stderr.decode(errors="replace").strip()[-_LAST_WORDS_CHARACTERS:]
+    return Finding(subject, "failed", f"it ends Python ({how})" + f": {last_words}" * bool(last_words), remedy)
+
+
+def _one_is_enough(findings: list[Finding]) -> list[Finding]:
+    return list(map(_as_warning, findings)) if any(each.status == "ok" for each in findings) else findings
+
+
+def _as_warning(finding: Finding) -> Finding:
+    return finding._replace(status="warning") if finding.status == "failed" else finding
+
+
+def _cache() -> Finding:
     try:
-        return Finding(subject, "ok", describe())
-    except Exception as error:  # a broken native library may raise anything
-        return Finding(subject, severity, str(error) or type(error).__name__, remedy)
-
-
-def _numpy_and_opencv() -> str:
-    numpy, opencv = importlib.import_module("numpy"), importlib.import_module("cv2")
-    opencv.resize(numpy.zeros((2, 2), numpy.uint8), (1, 1))
-    return f"{numpy.__version__}, {opencv.__version__}"
-
-
-def _cache() -> str:
-    folder = cache_folder("engines")
-    with tempfile.TemporaryFile(dir=folder):
-        return str(folder.parent)
-
-
-def _onnxruntime_crashes() -> bool:
-    """On an Orin, importing it can abort the process: github.com/microsoft/onnxruntime/issues/24092."""
-    command = [sys.executable, "-c", "import vedette.runtime.backends.onnxruntime"]
-    return subprocess.run(command, capture_output=True).returncode < 0
-
-
-def _cpu_backends() -> str:
-    from vedette.runtime.backends import FASTEST_FIRST
-
-    identities, reasons = [], []
-    for entry in FASTEST_FIRST:
-        if not entry.on_gpu and entry.name != "torch":  # slow to import, and never the fastest
-            try:
-                identities.append(entry.open((32, 32, 3), 1).identity())
-            except VedetteError as error:
-                reasons.append(str(error))
-    if not identities:
-        raise BackendUnavailableError("; ".join(reasons))
-    return "; ".join(identities)
+        with tempfile.TemporaryFile(dir=(folder := cache_folder("engines"))):
+            return Finding("Engine cache", "ok", str(folder.parent))
+    except OSError as error:
+        remedy = "set VEDETTE_CACHE to a folder that this user may write, or every start builds its engines"
+        return Finding("Engine cache", "warning", str(error), remedy)
 
 
 def _driver_release() -> str:
     path = Path("/sys/module/nvidia/version")
     return f"{path.read_text().strip()}, " if path.is_file() else ""
-
-
-def _pycuda() -> str:
-    major, minor, _ = importlib.import_module("pycuda.driver").get_version()
-    return f"{importlib.metadata.version('pycuda')}, built for CUDA {major}.{minor}"
-
-
-def _cuda_bindings() -> str:
-    importlib.import_module("cuda.bindings.driver")
-    return importlib.metadata.version("cuda-bindings")
-
-
-def _nvrtc(driver_major: int) -> str:
-    from vedette.kernels.nvrtc import nvrtc_version
-
-    major, minor = nvrtc_version()
-    if major > driver_major:
-        raise BackendUnavailableError(f"{major}.{minor} makes code that a CUDA {driver_major} driver cannot load")
-    return f"{major}.{minor}"
-
-
-def _kernels() -> str:
-    import numpy as np
-
-    from vedette.kernels.cpu import ssim
-    from vedette.runtime.backends.cuda.device import CudaDevice
-
-    rng, rows, worst = np.random.default_rng(0), np.array([2, 0]), 0.0
-    for shape in ((32, 32, 3), (45, 151, 1)):  # one tile, and several
-        first = rng.integers(0, 256, (3, *shape), dtype=np.uint8)
-        second = first // 2 + rng.integers(0, 64, first.shape, dtype=np.uint8)
-        device = CudaDevice(shape, len(first))
-        try:
-            pair = device.upload(first), device.upload(second)
-            error = float(np.abs(device.download(device.ssim(*pair)) - ssim(first, second)).max())
-            gathered = device.download(device.gather(pair[0], rows))
-        finally:
-            device.close()
-        if not error <= _SSIM_TOLERANCE:
-            raise EngineError(f"SSIM of {shape} frames is {error:.1e} from the CPU's; expected {_SSIM_TOLERANCE}")
-        if not np.array_equal(gathered, first[rows]):
-            raise EngineError(f"the gather of {shape} frames differs from the CPU's")
-        worst = max(worst, error)
-    return f"match the CPU's to {worst:.0e} on {device.context.description}"
-
-
-def _tensorrt() -> str:
-    from vedette.runtime.backends.tensorrt.library import load_library
-
-    return load_library().trt.__version__
-
-
-def _pytorch() -> str:
-    torch = importlib.import_module("torch")
-    if not torch.cuda.is_available():
-        raise BackendUnavailableError(f"{torch.__version__} cannot use the GPU")
-    return torch.__version__

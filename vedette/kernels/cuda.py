@@ -34,7 +34,7 @@ class CudaKernels:
                 major, minor = nvrtc_version()
                 raise EngineError(
                     f"the CUDA driver refused {file_name} as compiled by NVRTC {major}.{minor} ({error}); "
-                    f"check that the driver supports CUDA {major}"
+                    "the newest NVRTC installed is the one used, so remove any that is newer than the driver's CUDA"
                 ) from error
 
     def ssim(self, first: int, second: int, scores: int, scratch: int, shape: BatchShape, stream: "Stream") -> None:

@@ -46,10 +46,7 @@ def load_library() -> Library:
     try:
         trt = importlib.import_module("tensorrt")
     except (ImportError, OSError) as error:
-        raise BackendUnavailableError(
-            f"TensorRT cannot be imported ({error}); on a Jetson, `sudo apt install python3-libnvinfer` and use a "
-            "venv made with --system-site-packages; elsewhere, `pip install tensorrt`"
-        ) from error
+        raise BackendUnavailableError(f"TensorRT cannot be imported ({error}); {_remedy(error)}") from error
     if tuple(map(int, re.findall(r"\d+", trt.__version__)[:2])) < OLDEST_VERSION:
         raise BackendUnavailableError(
             "TensorRT {} is too old; Vedette needs {}.{} or later, which on a Jetson comes with JetPack 6.1".format(
@@ -57,3 +54,14 @@ def load_library() -> Library:
             )
         )
     return Library(trt)
+
+
+def _remedy(error: Exception) -> str:
+    if "libnvdla_compiler" in str(error):  # some JetPack 6 images lack it
+        return "`sudo apt install nvidia-l4t-dla-compiler`"
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            "on a Jetson, `sudo apt install python3-libnvinfer` and use a venv made with --system-site-packages; "
+            "elsewhere, `pip install tensorrt-cu12` or `tensorrt-cu13`, as the driver's CUDA version is"
+        )
+    return "it is installed, but a library that it needs is missing or of another version"
