@@ -117,6 +117,7 @@ def one_wrong_row(_, logits, magnitudes, closeness):
         (b"magnitudes", lambda _, logits, *rest: [np.roll(logits, 1, axis=2), *rest], "reference labels"),
         (b"magnitudes", lambda _, logits, size, near: [logits, 0.9 * size, near], "its magnitude scores"),
         (b"magnitudes", lambda _, logits, size, near: [logits, size, near + 0.1], "its familiarity scores"),
+        (b"magnitudes", lambda _, *outputs: [np.roll(each, 1, axis=0) for each in outputs], "reference labels"),
         (b"magnitudes", one_wrong_row, "one frame's magnitude"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import platform
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -80,11 +79,10 @@ def choose(
 
 
 def _exact_options(options: EngineOptions) -> EngineOptions:
-    """ONNX Runtime is the quickest to start, but its import aborts on some Jetsons."""
+    """On the backend that will serve, so that no other library is loaded. ONNX Runtime aborts on some Jetsons."""
     first, _ = backends.candidates(options.backend, options.precision)[0]
-    is_plain_pc = not first.on_gpu and platform.machine() == "x86_64"
     max_batch = min(options.max_batch or _EXACT_GPU_BATCH, _EXACT_GPU_BATCH) if first.on_gpu else options.max_batch
-    return EngineOptions("onnxruntime" if is_plain_pc else options.backend, "fp32", max_batch)
+    return EngineOptions(options.backend, "fp32", max_batch)
 
 
 def _sample(known: Pixels, unknown: Pixels, rng: np.random.Generator) -> Pixels:

@@ -45,6 +45,7 @@ class Evaluation:
     def __init__(self, cascade: Cascade, known: Dataset, unknown: Pixels) -> None:
         self.bundle = bundle = cascade.bundle
         self.backend, self.precision = str(cascade.options.backend), str(cascade.options.precision)
+        self.backend_class = type(cascade.backend)
         self.frames = large_arrays.concatenate([known.frames, unknown])
         self.truth = np.r_[_labels_in(bundle.manifest.classes, known), np.full(len(unknown), -1)]
         self.is_known = self.truth >= 0

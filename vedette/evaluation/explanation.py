@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vedette.errors import EngineError
+from vedette.evaluation import reconstruction
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.outcome import clears
@@ -73,7 +74,7 @@ def explain(cascade: Cascade, image: Pixels) -> Explanation:
     if pictures.has_picture_engine(bundle):
         rebuilt = pictures.reconstruct(cascade, frames)
     else:
-        rebuilt = pictures.reconstruct_from_graph(bundle, frames)
+        rebuilt = reconstruction.from_graph(bundle, type(cascade.backend), frames)
     views = pictures.views(frames[0], rebuilt[0] if rebuilt else None)
     ensemble = _members_run(decision.members, len(manifest.members))
     return Explanation(decision, _verdict(decision, scores), ensemble, scores, top_classes, views)

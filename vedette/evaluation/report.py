@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from vedette.evaluation import plots
+from vedette.evaluation import plots, reconstruction
 from vedette.evaluation.evaluate import Evaluation, rows
 from vedette.runtime.monitor import pictures
 from vedette.storage import write_atomically
@@ -54,7 +54,8 @@ def _worst_mistakes(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
     decisions = evaluation.served.decisions(bundle)
     shown = {f"{title} ({wrong.sum():,} in all)": _first(wrong, rank) for title, (wrong, rank) in kinds.items()}
     all_shown = [row for mistakes in shown.values() for row in mistakes]
-    rebuilt = dict(zip(all_shown, pictures.reconstruct_from_graph(bundle, evaluation.frames[all_shown]), strict=False))
+    made = reconstruction.from_graph(bundle, evaluation.backend_class, evaluation.frames[all_shown])
+    rebuilt = dict(zip(all_shown, made, strict=False))
 
     def card(row: int) -> dict[str, Any]:
         return {

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from skimage.metrics import structural_similarity
 
+from vedette.evaluation import reconstruction
+from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
 from vedette.runtime.monitor import pictures
 
 
@@ -18,5 +20,5 @@ def test_the_map_is_scikit_images(shape):
 def test_the_engine_and_the_graph_rebuild_alike_past_one_batch(cpu_cascade, mixed_frames):
     frames = mixed_frames[: cpu_cascade.backend.max_batch + 3]
     by_engine = np.array(pictures.reconstruct(cpu_cascade, frames), float)
-    by_graph = np.array(pictures.reconstruct_from_graph(cpu_cascade.bundle, frames), float)
+    by_graph = np.array(reconstruction.from_graph(cpu_cascade.bundle, OnnxRuntimeBackend, frames), float)
     assert np.abs(by_engine - by_graph).mean(axis=(1, 2, 3, 4)).max() < 5

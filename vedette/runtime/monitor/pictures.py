@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 from PIL import Image
 
 from vedette.bundle import Bundle
 from vedette.images import Pixels
 from vedette.kernels.window import C1, C2, WINDOW
+from vedette.runtime.backends.base import Backend, Engine
 from vedette.runtime.cascade.cascade import Cascade
 
 _THUMBNAIL_PIXELS = 128
@@ -30,25 +30,16 @@ def has_picture_engine(bundle: Bundle) -> bool:
 
 def reconstruct(cascade: Cascade, frames: Pixels) -> list[Reconstruction]:
     """With the engine that scored the frames, so on the cascade's thread. The bundle must have a picture engine."""
-    device, size = cascade.backend.device, cascade.backend.max_batch
+    return run_autoencoder(cascade.backend, cascade.engines["autoencoder"], frames)
+
+
+def run_autoencoder(backend: Backend, engine: Engine, frames: Pixels) -> list[Reconstruction]:
+    device, size = backend.device, backend.max_batch
     found: list[Reconstruction] = []
     for start in range(0, len(frames), size):
-        outputs = cascade.engines["autoencoder"](device.upload(frames[start : start + size]))
+        outputs = engine(device.upload(frames[start : start + size]))
         found += map(Reconstruction, *(device.download(output).copy() for output in outputs))
     return found
-
-
-def reconstruct_from_graph(bundle: Bundle, frames: Pixels) -> list[Reconstruction]:
-    """In FP32 on the CPU, for any autoencoder. Empty if the bundle has none."""
-    if not (bundle.manifest.autoencoder and len(frames)):
-        return []
-    from vedette.runtime.backends.onnxruntime import open_session  # the import alone aborts on some Jetsons
-
-    session = open_session(bundle.read(bundle.manifest.autoencoder))
-    height, width, _ = session.get_inputs()[0].shape[1:]
-    own_size = replace(bundle.manifest.frame, height=height, width=width, resize="area")
-    outputs = session.run(None, {"frames": own_size.fit_all(frames)})
-    return list(map(Reconstruction, *outputs))
 
 
 def views(frame: Pixels, reconstruction: Reconstruction | None) -> dict[str, Pixels]:
