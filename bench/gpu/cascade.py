@@ -23,6 +23,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 import vedette
 from bench.gpu.timing import microseconds_per_call
 from vedette.bundle import Bundle, store
+from vedette.data import datasets
 from vedette.engines import build
 from vedette.export import graphs
 from vedette.images import Pixels
@@ -88,10 +89,12 @@ def vmap_ensemble(bundle: Bundle, torch_device: str) -> Callable[[Pixels], Any]:
     return classify
 
 
-def compare(bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seconds: float) -> Iterator[dict[str, Any]]:
-    """Every frame runs every tier and member, except with early exit, where the thresholds apply too."""
+def compare(
+    bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seconds: float, frames: Pixels | None = None
+) -> Iterator[dict[str, Any]]:
+    """Every frame runs every tier and member. Only real `frames` can show what the guards and early exit save."""
     calibration = bundle.calibration
-    pool = bundle.arrays(calibration.reference)["frames"]
+    pool = bundle.arrays(calibration.reference)["frames"] if frames is None else frames
 
     def timed(name: str, classify: Callable[[Pixels], Any]) -> Iterator[dict[str, Any]]:
         for batch in batches:
@@ -108,7 +111,7 @@ def compare(bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seco
             if isinstance(cascade.backend.device, CpuDevice):
                 raise RuntimeError("it fell back to the CPU")
             yield from timed(f"{backend} {precision}", cascade.score)
-            if calibration.exit_rule:
+            if calibration.exit_rule and frames is not None:
                 exiting = functools.partial(cascade.judge, thresholds=calibration.thresholds)
                 yield from timed(f"{backend} {precision}, early exit", exiting)
 
@@ -124,11 +127,12 @@ def compare(bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seco
             yield {"name": name, "error": repr(error)}
 
 
-def main(bundle_folder: str | None = None) -> None:
+def main(bundle_folder: str | None = None, data: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bundle = Bundle.open(Path(bundle_folder or Path(vedette.__file__).parent / "demo_bundle"))
         bundle = bundle if bundle_folder else with_members(bundle, MEMBERS, Path(scratch))
-        for result in compare(bundle, BATCHES, "cuda", turn_seconds=0.3):
+        frames = datasets.load(Path(data), bundle.manifest.frame).frames if data else None
+        for result in compare(bundle, BATCHES, "cuda", 0.3, frames):
             print(json.dumps(result), flush=True)
 
 
