@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import pytest
 
 import vedette
 from tests.command import command
+from vedette import storage
+from vedette.bundle import Bundle
 from vedette.engines import cache
 from vedette.errors import EngineError, InputError
 from vedette.export.passes import int8
@@ -31,7 +34,7 @@ def coarse_int8(empty_cache, monkeypatch):
 
 
 def test_an_engine_that_changes_decisions_is_refused(demo_bundle, coarse_int8):
-    with pytest.raises(EngineError, match=r"changes \d+ of 200 reference labels"):
+    with pytest.raises(EngineError, match=r"int8 was refused: .*(reference labels|spreads off)"):
         vedette.load(demo_bundle, "onnxruntime", "int8")
 
 
@@ -62,6 +65,24 @@ def test_engines_are_kept_and_a_damaged_one_is_built_again(demo_bundle, empty_ca
     path.write_bytes(content)
     vedette.load(demo_bundle, "onnxruntime", "fp32")
     assert caplog.text.count("building") == 2
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(demo_bundle, empty_cache, known_signs, caplog):
+    empty_cache.parent.touch()  # a file where the folder would go, because permissions do not stop root
+    assert len(vedette.load(demo_bundle, "onnxruntime", "fp32").classify(known_signs[0][:2])) == 2
+    assert "cannot be written" in caplog.text
+
+
+def test_the_files_used_longest_ago_make_room(demo_bundle, empty_cache, monkeypatch):
+    empty_cache.mkdir(parents=True)
+    for age, name in enumerate(["recent", "old", "old but read again"], 1):
+        storage.write_cached(empty_cache / name, bytes(2**20))
+        os.utime(empty_cache / name, (0, 1e9 - age))
+    assert storage.read_cached(empty_cache / "old but read again")
+    monkeypatch.setattr(OnnxRuntimeBackend, "compile", lambda *_: bytes(1000))
+    monkeypatch.setattr(cache, "MOST_BYTES", int(2.5 * 2**20))
+    cache.compiled_engines(Bundle.open(demo_bundle), OnnxRuntimeBackend((32, 32, 3), 1), "fp32", {})
+    assert {path.name for path in empty_cache.iterdir() if not path.suffix} == {"recent", "old but read again"}
 
 
 def test_concurrent_builds_build_once(demo_bundle, empty_cache):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from tests.runtime.backends import modern_network
 from tests.runtime.backends.demo import BUNDLE, mixed_frames
 from tests.runtime.backends.hardware import skip_without_gpu
 from tests.runtime.cascade.split_bundle import whole_and_split
@@ -21,12 +22,16 @@ skip_without_gpu()
 MAX_BATCH = 20  # buckets of 1, 8 and 20
 
 
-def load(backend, precision, max_batch=MAX_BATCH):
-    entry, _ = backends.candidates(backend, precision)[0]
+def skip_without(backend):
+    entry, _ = backends.candidates(backend, None)[0]
     try:
         entry.open((32, 32, 3), 1).close()
     except BackendUnavailableError as error:
         pytest.skip(str(error))
+
+
+def load(backend, precision, max_batch=MAX_BATCH):
+    skip_without(backend)
     cascade = build.load(BUNDLE, backend, precision, max_batch)
     assert not isinstance(cascade.backend.device, CpuDevice), "it fell back to the CPU"
     return cascade
@@ -40,9 +45,8 @@ def assert_same(actual, expected):
     np.testing.assert_allclose(actual.scores, expected.scores, rtol=1e-3, atol=1e-3)
 
 
-@pytest.fixture
-def cpu(monkeypatch, tmp_path):
-    monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path))
+@pytest.fixture(scope="module")
+def cpu():
     return build.load(BUNDLE, "onnxruntime", "fp32")
 
 
@@ -52,6 +56,7 @@ def test_fp32_gives_the_cpus_decisions(backend, cpu):
     with load(backend, "fp32") as gpu:
         for count in (0, 1, 2, 8, 9, MAX_BATCH, len(frames), 1):  # each edge of each bucket
             assert_same(gpu.judge(frames[:count], thresholds), cpu.judge(frames[:count], thresholds))
+        assert [each.label for each in gpu.decide(frames)] == [each.label for each in cpu.decide(frames)]
         medians = {check: np.median(scores) for check, scores in cpu.score(frames)[0].scores.items()}
         assert_same(gpu.judge(frames, medians), cpu.judge(frames, medians))
         for check in cpu.bundle.manifest.checks:  # no survivors
@@ -80,10 +85,25 @@ def test_with_nothing_chosen_it_runs_on_the_gpu():
         assert cascade.backend.buckets == (1, 4)
 
 
-def test_the_doctor_runs_the_kernels():
-    findings = {finding.subject: finding for finding in doctor.examine()}
-    assert findings["CUDA kernels"].status == "ok", findings
-    assert {"Driver", "PyCUDA", "CUDA (NVRTC)", "TensorRT"} < findings.keys()
+def test_the_doctor_runs_the_kernels_and_an_engine():
+    findings = {finding.subject: finding for finding in doctor.gpu_findings(on_jetson=False)}
+    assert {findings[each].status for each in ("Driver", "PyCUDA", "CUDA (NVRTC)", "CUDA kernels")} == {"ok"}, findings
+    assert any("builds and runs an engine" in findings[each].detail for each in ("TensorRT", "PyTorch")), findings
+
+
+@pytest.fixture(scope="module")
+def modern(tmp_path_factory):
+    return modern_network.export(tmp_path_factory.mktemp("modern"))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize("backend", ["tensorrt", "torch"])
+def test_transformer_and_mobile_layers_give_the_cpus_logits(backend, precision, modern):
+    skip_without(backend)
+    frames = mixed_frames(5)
+    expected = build.first_that_passes(modern, EngineOptions("onnxruntime", "fp32")).score(frames)[1].logits
+    with build.first_that_passes(modern, EngineOptions(backend, precision, 4)) as gpu:
+        np.testing.assert_allclose(gpu.score(frames)[1].logits, expected, atol={"fp16": 2e-3, "fp32": 1e-5}[precision])
 
 
 @pytest.mark.parametrize("backend", ["tensorrt", "torch"])
@@ -96,6 +116,6 @@ def test_tiers_read_features_and_frames_of_their_own_size_on_the_device(backend,
     frames, thresholds = larger.fit_all(mixed_frames(30)), calibration.thresholds
     expected = build.first_that_passes(bundle, EngineOptions("onnxruntime", "fp32")).judge(frames, thresholds)
     assert set(expected.members) == {0, 1, 2}  # so that features are gathered too
-    load(backend, "fp32", max_batch=4).close()
+    skip_without(backend)
     with build.first_that_passes(bundle, EngineOptions(backend, "fp32", 16)) as gpu:
         assert_same(gpu.judge(frames, thresholds), expected)

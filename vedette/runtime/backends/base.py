@@ -9,6 +9,7 @@ float32. Each tier's file says what its outputs are.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +22,8 @@ Tensor = Any
 Engine = Callable[[Tensor], Sequence[Tensor]]
 """Runs one graph on a batch. The outputs are valid until the same engine runs again."""
 
+Later = Callable[[Callable[[], None]], None]
+"""Takes host work that can wait until the device is busy."""
 
 FEATURES = "features"
 """The name of an output that later tiers read, and that the host therefore does not."""
@@ -63,6 +66,9 @@ class Device(Protocol):
 
     def download(self, tensor: Tensor) -> NDArray[Any]:
         """The tensor on the host, valid for as long as the tensor is."""
+
+    def overlapping(self) -> AbstractContextManager[Later]:
+        """Work given to `later` is done in order, by the next download or the block's end. An exception drops it."""
 
 
 class Backend(ABC):

@@ -1,6 +1,7 @@
 """What the CPU backends share: facts about the processor, and a device whose tensors are NumPy arrays."""
 
 import platform
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import llvmlite.binding
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from vedette.kernels.cpu import ssim
+from vedette.runtime.backends.base import Later
 
 
 def description() -> str:
@@ -36,3 +38,6 @@ class CpuDevice:
 
     def download(self, tensor: NDArray[Any]) -> NDArray[Any]:
         return tensor
+
+    def overlapping(self) -> AbstractContextManager[Later]:
+        return nullcontext(lambda chore: chore())

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from vedette.cores import thread_count
 from vedette.errors import EngineError
-from vedette.runtime.backends import cpu
+from vedette.runtime.backends import cpu, forks
 from vedette.runtime.backends.base import Backend, Engine, FrameShape, Int8Style
 
 _SETTINGS = {
@@ -48,6 +48,8 @@ class OpenVinoBackend(Backend):
     def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
         super().__init__(frame_shape, max_batch)
         self._core = openvino.Core()
+        if forks.is_child():  # the last one to go joins the parent's threads, which crashes
+            forks.never_destroy(self._core)
 
     def identity(self) -> str:
         return f"OpenVINO {openvino.__version__} on {cpu.description()}, {thread_count()} threads"

@@ -3,7 +3,7 @@
 import onnx
 import torch
 
-from vedette.runtime.backends import cpu
+from vedette.runtime.backends import cpu, forks
 from vedette.runtime.backends.base import Backend, Engine
 from vedette.runtime.backends.torch_graph import TorchGraph
 
@@ -15,5 +15,7 @@ class TorchBackend(Backend):
         return f"PyTorch {torch.__version__} on {cpu.description()}"
 
     def load(self, compiled: bytes) -> Engine:
+        if forks.is_child():  # OpenMP would wait for threads that stayed behind
+            torch.set_num_threads(1)
         graph = TorchGraph(onnx.load_model_from_string(compiled).graph, torch.device("cpu"))
         return lambda frames: [output.contiguous().numpy() for output in graph(torch.tensor(frames))]

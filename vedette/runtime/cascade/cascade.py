@@ -3,15 +3,18 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vedette.bundle import Bundle, TierSpec
-from vedette.errors import BundleError
+from vedette.errors import BundleError, EngineError
 from vedette.images import Color, Pixels
-from vedette.runtime.backends.base import Backend, Engine, EngineOptions
+from vedette.runtime.backends import forks
+from vedette.runtime.backends.base import Backend, Engine, EngineOptions, Later
 from vedette.runtime.cascade.ensemble import Ensemble
 from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
 from vedette.runtime.cascade.gate import Gate
@@ -45,6 +48,7 @@ class Cascade:
         self._tiers: list[Tier | Ensemble] = [*self.front, self.ensemble]
         self._buffers_in_use = threading.Lock()
         self._checks = bundle.manifest.checks
+        forks.claim(self)
 
     def classify(self, frames: Any, color: Color = "rgb") -> list[Decision]:
         """One decision for each frame of an NHWC array, or of a list of images of any sizes."""
@@ -52,13 +56,20 @@ class Cascade:
 
     def decide(self, frames: Pixels) -> list[Decision]:
         """As `classify`, for frames that are already in the bundle's format."""
-        return self.judge(frames, self.bundle.calibration.thresholds).decisions(self.bundle)
+        decisions: list[Decision] = []
+        outcome = Outcome(len(frames), self._checks, self.bundle.calibration.thresholds)
+        self._fill(outcome, frames, lambda rows: decisions.extend(outcome.decisions(self.bundle, rows)))
+        return decisions
 
     def judge(self, frames: Pixels, thresholds: Thresholds) -> Outcome:
         """Each frame goes only as far as its decision needs."""
         outcome = Outcome(len(frames), self._checks, thresholds)
-        with self._buffers_in_use:
-            for batch in self._batches(frames):
+        self._fill(outcome, frames, lambda rows: None)
+        return outcome
+
+    def _fill(self, outcome: Outcome, frames: Pixels, when_decided: Callable[[slice], None]) -> None:
+        with self._turn() as later:
+            for batch in self._batches(frames, later):
                 rows = batch.rows
                 for tier in self._tiers:
                     began_s = time.perf_counter()
@@ -66,14 +77,14 @@ class Cascade:
                     self.seconds_by_tier[tier.spec.kind] += time.perf_counter() - began_s
                     if not len(rows):
                         break
-        return outcome
+                later(partial(when_decided, slice(batch.rows[0], batch.rows[-1] + 1)))
 
     def score(self, frames: Pixels) -> tuple[Scorecard, Votes]:
         """Every frame, of which there must be one, gets every tier's scores and every member's vote."""
         scores = {check: np.empty(len(frames)) for check in self._checks}
         parts = []
-        with self._buffers_in_use:
-            for batch in self._batches(frames):
+        with self._turn() as later:
+            for batch in self._batches(frames, later):
                 for tier in self.front:
                     for check, values in tier.score(batch, batch.rows).items():
                         scores[check][batch.rows] = values
@@ -82,17 +93,28 @@ class Cascade:
         labels, statistics = summarise(self.ensemble.fusion(votes))
         return Scorecard(scores | scores_of(statistics), labels), votes
 
-    def _batches(self, frames: Pixels) -> Iterator[Batch]:
-        """Stays one upload ahead, so that a GPU copies the next batch while it scores this one."""
+    @contextmanager
+    def _turn(self) -> Iterator[Later]:
+        if forks.is_inherited(self):
+            raise EngineError(
+                "this cascade was loaded before the process forked, and its engines' threads stayed behind; "
+                'load it in the process that uses it, and on a GPU start that process with "spawn"'
+            )
+        with self._buffers_in_use, self.backend.device.overlapping() as later:
+            yield later
+
+    def _batches(self, frames: Pixels, later: Later) -> Iterator[Batch]:
+        """Stays one upload ahead, so that the next batch is copied while a GPU scores this one."""
         size, device = self.backend.max_batch, self.backend.device
-        upcoming = device.upload(frames[:size]) if len(frames) else None
+        uploads = [device.upload(frames[:size])] if len(frames) else []
         for start in range(0, len(frames), size):
-            current, rest = upcoming, frames[start + size : start + 2 * size]
-            upcoming = device.upload(rest) if len(rest) else None
-            yield Batch(device, current, np.arange(start, min(start + size, len(frames))))
+            if len(rest := frames[start + size : start + 2 * size]):
+                later(partial(lambda rest: uploads.append(device.upload(rest)), rest))
+            yield Batch(device, uploads.pop(0), np.arange(start, min(start + size, len(frames))), later)
 
     def close(self) -> None:
-        self.backend.close()
+        if not forks.is_inherited(self):
+            self.backend.close()
 
     def __enter__(self) -> "Cascade":
         return self

@@ -1,6 +1,7 @@
 """The last tier: the members, in stages. It decides every frame that reaches it."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from vedette.bundle import Bundle, TierSpec
 from vedette.runtime.backends.base import Device, Engine
@@ -38,7 +39,7 @@ class Ensemble:
             latest = self._run(stage, batch, rows)
             votes = latest if votes is None else Votes.join([votes, latest], axis=1)
             if stage is self._stages[-1]:
-                outcome.conclude(rows, *summarise(self.fusion(votes)), votes.members)
+                batch.later(partial(self._conclude, rows, votes, outcome))
             elif self._early_exit:
                 labels, statistics = summarise(self.fusion(votes))
                 done = self._early_exit.settled(statistics, votes.members)
@@ -47,6 +48,9 @@ class Ensemble:
                     break
                 rows, votes = rows[~done], votes[~done]
         return rows[:0]
+
+    def _conclude(self, rows: Rows, votes: Votes, outcome: Outcome) -> None:
+        outcome.conclude(rows, *summarise(self.fusion(votes)), votes.members)
 
     def _run(self, stage: Engine, batch: Batch, rows: Rows) -> Votes:
         return Votes(*map(self._device.download, stage(batch.read(self.spec.reads, rows))))

@@ -89,9 +89,9 @@ class Outcome:
         """Each frame's label, or -1 if it was not accepted."""
         return np.where(self.failed_check == PASSED, self.labels, -1)
 
-    def decisions(self, bundle: Bundle) -> list[Decision]:
+    def decisions(self, bundle: Bundle, rows: slice = slice(None)) -> list[Decision]:
         classes, checks = bundle.manifest.classes, self.checks
-        columns = self.scores.T.round(5), self.failed_check, self.labels, self.members
+        columns = self.scores.T[rows].round(5), self.failed_check[rows], self.labels[rows], self.members[rows]
         decisions = []
         for values, failed, label, members in zip(*(column.tolist() for column in columns), strict=True):
             scores: dict[str, float] = {name: v for name, v in zip(checks, values, strict=True) if math.isfinite(v)}

@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from vedette.bundle import FRAMES, Bundle, TierSpec
-from vedette.runtime.backends.base import Device, Engine, Tensor
+from vedette.runtime.backends.base import Device, Engine, Later, Tensor
 from vedette.runtime.cascade.outcome import Outcome, Rows, Scores
 
 
 class Batch:
     """What is on the device for one batch: its frames, and the features that tiers have made of them."""
 
-    def __init__(self, device: Device, frames: Tensor, rows: Rows) -> None:
+    def __init__(self, device: Device, frames: Tensor, rows: Rows, later: Later) -> None:
         self.rows = rows  # their places in the whole run
+        self.later = later  # for host work that no tier waits for
         self._device = device
         self._held = {FRAMES: (frames, rows)}
 

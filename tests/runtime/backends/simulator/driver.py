@@ -31,11 +31,12 @@ def count(name):
 @contextmanager
 def setting(name, value):
     """`integrated`, `model`, or `fail FUNCTION` with the status to return."""
+    before = count(name)
     _library().simulator_set(name.encode(), ctypes.c_long(value))
     try:
         yield
     finally:
-        _library().simulator_set(name.encode(), ctypes.c_long(0))
+        _library().simulator_set(name.encode(), ctypes.c_long(before))
 
 
 def live_objects():

@@ -188,9 +188,10 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
     return *context = &primary, CUDA_SUCCESS;
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
-    REQUIRE(counters["retains"]-- > 0);
+    REQUIRE(counters["retains"]-- > 1);  // the last release would reset the context under TensorRT
     return CUDA_SUCCESS;
 }
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice, unsigned flags) { return counters["context flags"] = flags, CUDA_SUCCESS; }
 CUresult cuCtxDetach(CUcontext) { return refuse(__func__, "a primary context must be released instead"); }
 CUresult cuCtxPushCurrent(CUcontext context) {
     REQUIRE(context == &primary && counters["retains"] > 0);

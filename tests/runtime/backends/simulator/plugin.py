@@ -1,14 +1,35 @@
 """A pytest plugin for a process that runs over the simulated driver. Every test must leave the GPU as it found it."""
 
+import functools
 import gc
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.runtime.backends.simulator import driver, tensorrt, torch_cuda
+from vedette.engines.derive import Derivation
+from vedette.kernels import nvrtc
+from vedette.runtime.backends.cuda.context import CudaContext
 from vedette.runtime.backends.tensorrt.library import load_library
 
-sys.modules["tensorrt"] = tensorrt
+sys.path.insert(0, str(Path(__file__).with_name("site")))
+CudaContext().close()  # the process keeps its first reference to the context
+
+# Most scenarios start with an empty cache. These two steps are pure, tested elsewhere, and most of what a start costs.
+nvrtc.compile_cubin = functools.cache(nvrtc.compile_cubin)
+_derive, _derived = Derivation.engine_graphs, {}
+
+
+def _derive_once(derivation, boundaries):
+    settings = derivation.precision, derivation.style, derivation.ranges, derivation.members_per_group
+    recipe = repr((derivation.bundle.manifest, settings, boundaries))
+    if recipe not in _derived:
+        _derived[recipe] = _derive(derivation, boundaries)
+    return _derived[recipe]
+
+
+Derivation.engine_graphs = _derive_once
 
 
 @pytest.fixture(autouse=True)

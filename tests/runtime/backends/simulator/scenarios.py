@@ -1,5 +1,6 @@
 """Tests that need the simulated GPU, because they make it fail or count its calls. test_simulated.py runs them."""
 
+import os
 import sys
 import threading
 from contextlib import closing, contextmanager
@@ -7,18 +8,23 @@ from contextlib import closing, contextmanager
 import numpy as np
 import pytest
 import torch
+from typer.testing import CliRunner
 
 from bench.gpu import cascade as cascade_benchmark
 from bench.gpu import ssim as ssim_benchmark
+from tests.runtime.backends import small_site
 from tests.runtime.backends.demo import BUNDLE, mixed_frames
 from tests.runtime.backends.simulator import driver, tensorrt
 from vedette.bundle import Bundle
-from vedette.engines import build, doctor
+from vedette.cli.main import app
+from vedette.engines import build, doctor, probes
 from vedette.errors import EngineError
 from vedette.runtime.backends import driver as nvidia_driver
 from vedette.runtime.backends.base import EngineOptions
+from vedette.runtime.backends.cuda import context
 from vedette.runtime.backends.cuda.device import CudaDevice
 from vedette.runtime.backends.cuda.torch import TorchCudaBackend
+from vedette.runtime.cascade.outcome import Outcome
 from vedette.storage import cache_folder
 
 
@@ -53,6 +59,52 @@ def test_a_batch_runs_in_the_smallest_bucket_that_holds_it(faults):
             faults.batches.clear()
             cascade.score(mixed_frames(70)[:count])
             assert set(faults.batches) == {bucket}
+
+
+def test_survivors_are_not_copied_again_and_scores_come_back_inside_the_graph():
+    frames, functions = mixed_frames(4), ("cuMemcpyDtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuLaunchKernel")
+    with load_unchecked() as cascade:
+        half_pass = {"ssim": np.median(cascade.score(frames)[0].scores["ssim"])}
+        copies, copies_back, kernels = calls_during(lambda: cascade.judge(frames, half_pass), *functions)
+    assert (copies, copies_back) == (1, 1)  # the upload into the first engine's input, and the SSIM scores
+    assert kernels >= 3  # SSIM, and a gather each for the gate and the members
+
+
+@pytest.mark.parametrize("integrated", [0, 1])
+def test_the_host_concludes_one_batch_and_uploads_another_while_the_gpu_has_work(integrated, faults, monkeypatch):
+    frames, unfinished = mixed_frames(12), {"upload": [], "decisions": []}
+
+    def watch(owner, name):
+        method = getattr(owner, name)
+
+        def watched(*arguments):
+            result = method(*arguments)
+            unfinished[name].append(driver.count("cuGraphLaunch") - launched - len(faults.batches))
+            return result
+
+        monkeypatch.setattr(owner, name, watched)
+
+    with driver.setting("integrated", integrated), load_unchecked() as cascade:
+        one_by_one = [decision for start in (0, 4, 8) for decision in cascade.decide(frames[start : start + 4])]
+        launched = driver.count("cuGraphLaunch") - len(faults.batches)
+        watch(CudaDevice, "upload")
+        watch(Outcome, "decisions")
+        assert cascade.decide(frames) == one_by_one
+    assert unfinished == {"upload": [0, 1, 1], "decisions": [1, 1, 0]}
+
+
+def test_a_stage_s_members_may_run_on_a_stream_each(faults):
+    load_unchecked().close()
+    later_members = len(Bundle.open(BUNDLE).manifest.members) - 1
+    assert faults.aux_streams == [-1, -1, 0, later_members - 1]  # the guards are left to TensorRT
+
+
+def test_the_host_spins_only_on_request(monkeypatch):
+    for setting, flags in (("", 0), ("1", 1)):
+        monkeypatch.setenv("VEDETTE_GPU_SPIN", setting)
+        with driver.setting("context flags", 0), driver.setting("retains", driver.count("retains")):
+            context._start_for_process.__wrapped__()
+            assert driver.count("context flags") == flags
 
 
 def test_no_survivors_means_no_launch():
@@ -213,7 +265,7 @@ def test_a_broken_driver_is_not_a_silent_fall_back_to_the_cpu(monkeypatch, caplo
     monkeypatch.setattr(nvidia_driver, "hardware_present", lambda: True)
     with driver.setting("fail cuInit", driver.NO_DEVICE):
         build.load(BUNDLE, precision="fp32").close()
-        assert doctor.examine()[-1][:2] == ("Driver", "failed")
+        assert doctor.gpu_findings(on_jetson=False)[-1][:2] == ("Driver", "failed")
     assert "ON THE CPU" in caplog.text
     assert "the NVIDIA driver answered error 100" in caplog.text
 
@@ -221,7 +273,42 @@ def test_a_broken_driver_is_not_a_silent_fall_back_to_the_cpu(monkeypatch, caplo
 def test_the_doctor_notices_a_wrong_kernel(monkeypatch):
     ssim = CudaDevice.ssim
     monkeypatch.setattr(CudaDevice, "ssim", lambda device, first, second: ssim(device, first, first))
-    assert ("CUDA kernels", "failed") in [finding[:2] for finding in doctor.examine()]
+    with pytest.raises(EngineError, match="from the CPU's"):
+        probes.kernels()
+
+
+def test_the_doctor_notices_a_tensorrt_that_imports_and_does_not_work(faults):
+    assert "TensorRT" in probes.engine("tensorrt") and "PyTorch" in probes.engine("torch")
+    faults.wrong_slots = {2: 1}
+    with pytest.raises(EngineError, match="gets a convolution wrong"):
+        probes.engine("tensorrt")
+    faults.refused.add("build_serialized_network")
+    with pytest.raises(EngineError, match="could not build"):
+        probes.engine("tensorrt")
+
+
+def test_tensorrt_calibrates_explains_and_evaluates_with_no_cpu_backend(tmp_path, monkeypatch):
+    small_site.make(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for name in (
+        "onnxruntime",
+        "openvino",
+        *(f"vedette.runtime.backends.{each}" for each in ("onnxruntime", "openvino")),
+    ):
+        monkeypatch.setitem(sys.modules, name, None)
+    for command in small_site.COMMANDS:
+        assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
+    assert Bundle.open(tmp_path / "bundle").calibration.backend == "tensorrt"
+
+
+def test_a_forked_child_leaves_the_parent_s_gpu_alone():
+    with load_unchecked() as cascade:
+        if not (pid := os.fork()):
+            try:
+                os._exit(sum(calls_during(cascade.backend.close, "cuMemFree_v2", "cuStreamSynchronize")) > 0)
+            finally:
+                os._exit(2)
+        assert os.waitpid(pid, 0)[1] == 0
 
 
 def test_the_ssim_benchmark_runs():

@@ -32,6 +32,7 @@ class _Faults:
         self.wrong_slots = {}  # by batch size, the rows whose results are wrong
         self.waits_in_enqueue = False  # as a network with data-dependent shapes does
         self.builds, self.warm_timing_caches, self.batches = 0, 0, []
+        self.aux_streams = []  # that each build was allowed
 
 
 _faults = _Faults()
@@ -152,6 +153,8 @@ class ITimingCache:
 
 @_strict
 class IBuilderConfig:
+    max_aux_streams = -1
+
     def __init__(self):
         self._profiles, self._flags, self._timings = [], {BuilderFlag.TF32}, None
 
@@ -199,6 +202,7 @@ class Builder:
         if _faults.refuses_int8 and any(node.op_type == "QuantizeLinear" for node in network._model.graph.node):
             return _fail("Could not find any implementation for node", None)
         _faults.builds += 1
+        _faults.aux_streams.append(config.max_aux_streams)
         header = json.dumps([_platform(), config._profiles]).encode()
         return memoryview(header + b"\n" + network._model.SerializeToString())
 

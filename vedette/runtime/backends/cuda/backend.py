@@ -9,7 +9,7 @@ from vedette.runtime.backends.cuda.buckets import batch_buckets
 from vedette.runtime.backends.cuda.device import CudaDevice, CudaTensor
 
 Launch = Callable[[], None]
-"""Queues one bucket's work on the device's stream, from the engine's input to its output buffers."""
+"""Queues one bucket's work on the device's stream, from the engine's input to its scores' copies on the host."""
 
 
 class CudaBackend(Backend):
@@ -38,6 +38,6 @@ class CudaBackend(Backend):
             with device.context:
                 device.feed(source, frames)
                 by_bucket[self.buckets[bisect.bisect_left(self.buckets, count)]]()
-                return [device.send_back(output.first(count)) for output in outputs]
+            return [output.first(count) for output in outputs]
 
         return run

@@ -1,6 +1,8 @@
 """The CUDA context: which thread may use it, when it is current, and the order in which its contents are released."""
 
+import functools
 import logging
+import os
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -38,11 +40,11 @@ class CudaContext:
                 gpu.get_attribute(driver.device_attribute.MULTIPROCESSOR_COUNT),
                 *driver_cuda_version(),
             )
-            call("cuInit", 0)  # cuda-bindings finds the driver's functions for itself
+            _start_for_process()
             self._context = gpu.retain_primary_context()
         except (driver.Error, EngineError, RuntimeError) as error:
             raise BackendUnavailableError(f"CUDA did not start ({error}); see `vedette doctor`") from error
-        self._owner = threading.current_thread()
+        self._owner, self._process_id = threading.current_thread(), os.getpid()
         self._releases = ExitStack()
         self._closed = False
 
@@ -82,7 +84,7 @@ class CudaContext:
 
     def close(self, wait_for_work: Callable[[], None] | None = None) -> None:
         """Never raises: it also runs after a fault, which CUDA goes on reporting from every later call."""
-        if self._closed:
+        if self._closed or os.getpid() != self._process_id:  # a forked child may not call CUDA
             return
         self._closed = True
         if wait_for_work:
@@ -100,6 +102,16 @@ class CudaContext:
                     call("cuDevicePrimaryCtxRelease", *call("cuDeviceGet", 0))  # here, detach only forgets it
         except (driver.Error, EngineError, RuntimeError) as error:
             log.warning("the GPU was not released cleanly: %s", error)
+
+
+@functools.cache
+def _start_for_process() -> None:
+    """Keeps the primary context for good. Its last release would reset it under a TensorRT that is still loaded."""
+    call("cuInit", 0)  # cuda-bindings finds the driver's functions for itself
+    (gpu,) = call("cuDeviceGet", 0)
+    if os.environ.get("VEDETTE_GPU_SPIN") == "1":  # a Jetson's default may sleep, and be slow to wake
+        call("cuDevicePrimaryCtxSetFlags", gpu, bindings.CUctx_flags.CU_CTX_SCHED_SPIN.value)
+    call("cuDevicePrimaryCtxRetain", gpu)
 
 
 def call(function: str, *arguments: Any) -> list[Any]:

@@ -1,6 +1,9 @@
 """Batches on an NVIDIA GPU. Every buffer is allocated once, and the host waits only when it needs a result."""
 
 import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +12,7 @@ from pycuda import driver
 
 from vedette.errors import EngineError
 from vedette.kernels.cuda import CudaKernels, ssim_scratch_bytes
-from vedette.runtime.backends.base import FEATURES, FrameShape
+from vedette.runtime.backends.base import FEATURES, FrameShape, Later
 from vedette.runtime.backends.cuda.context import CudaContext
 
 _NON_BLOCKING = 1  # a stream that does not wait for other libraries' work on the default stream
@@ -41,6 +44,8 @@ class CudaDevice:
     def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
         self.context = CudaContext()
         self.max_batch = max_batch
+        self._in_use: set[int] = set()  # the addresses that work queued since the last wait touches
+        self._chores: deque[Callable[[], None]] = deque()
         try:
             with self.context:
                 self._open(frame_shape)
@@ -63,7 +68,6 @@ class CudaDevice:
         self._engine_inputs: dict[_RowKind, CudaTensor] = {}
         self._in_engine_input: dict[int, CudaTensor] = {}  # by its address, what was last put there
         self.engine_input(frame_shape, np.uint8)
-        self._busy = True
 
     def upload(self, frames: NDArray[np.uint8]) -> CudaTensor:
         slot = self._next_slot
@@ -72,7 +76,8 @@ class CudaDevice:
             raise EngineError(f"got {frames.dtype} frames of {frames.shape}; expected uint8 frames of {tensor.shape}")
         assert tensor.host is not None
         with self.context:
-            self.wait()  # for whatever still reads this slot; after a download, nothing does
+            if tensor.address in self._in_use:  # after a download, it is not
+                self.wait()
             if tensor.upload_slot is None:
                 np.copyto(tensor.host, frames)
             else:
@@ -115,9 +120,11 @@ class CudaDevice:
                 self._ssim_scratch[size] = self.context.allocate(ssim_scratch_bytes((self.max_batch, *size)))
             pair = self._use(first), self._use(second)
             self._kernels.ssim(*pair, scores.address, self._ssim_scratch[size], (count, *size), self.stream)
-            return self.send_back(scores)
+            self.send_back([scores], count)
+        return scores
 
     def download(self, tensor: CudaTensor) -> NDArray[Any]:
+        self._do_chores()
         with self.context:
             if tensor.host is None:
                 array = np.empty(tensor.shape, tensor.dtype)
@@ -126,6 +133,14 @@ class CudaDevice:
                 return array
             self.wait()
             return tensor.host.copy()
+
+    @contextmanager
+    def overlapping(self) -> Iterator[Later]:
+        try:
+            yield self._chores.append
+            self._do_chores()
+        finally:
+            self._chores.clear()
 
     def output_buffer(self, name: str, row_shape: tuple[int, ...], dtype: DTypeLike) -> CudaTensor:
         """Scores get a pinned copy. Features, and images, which are uint8, stay on the GPU unless asked for."""
@@ -151,23 +166,27 @@ class CudaDevice:
             driver.memcpy_dtod_async(engine_input.address, address, batch.size_bytes, self.stream)
             self._in_engine_input[engine_input.address] = batch
 
-    def send_back(self, tensor: CudaTensor) -> CudaTensor:
-        """Queue the copy to the host now, so that one wait serves all of an engine's outputs."""
-        if tensor.host is not None:
-            driver.memcpy_dtoh_async(tensor.host, self._use(tensor), self.stream)
-        return tensor
+    def send_back(self, outputs: Sequence[CudaTensor], count: int) -> None:
+        """Queue the copies to the host now, so that one wait serves them all. A CUDA graph can capture this."""
+        for tensor in outputs:
+            if tensor.host is not None:
+                driver.memcpy_dtoh_async(tensor.host[:count], self._use(tensor), self.stream)
 
     def wait(self) -> None:
-        if self._busy:
+        if self._in_use:
             self.stream.synchronize()
-            self._busy = False
+            self._in_use.clear()
 
     def close(self) -> None:
         self.context.close(self._finish_work)
 
+    def _do_chores(self) -> None:
+        while self._chores:
+            self._chores.popleft()()
+
     def _use(self, tensor: CudaTensor) -> int:
         """Its address, for work about to be queued. Waiting for an upload only now lets the next overlap that work."""
-        self._busy = True
+        self._in_use.add(tensor.address)
         if tensor.upload_slot is not None:
             self.stream.wait_for_event(self._arrivals[tensor.upload_slot])
         return tensor.address

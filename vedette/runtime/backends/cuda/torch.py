@@ -52,8 +52,13 @@ class TorchCudaBackend(CudaBackend):
             ]
             targets = [as_torch(output) for output in outputs]
             # Largest first, so that the smaller graphs fit in the memory it leaves in the pool.
-            indices = [self._record(network, frames[:bucket], targets) for bucket in reversed(self.buckets)]
-        return self._engine(source, [functools.partial(self._replay, index) for index in reversed(indices)], outputs)
+            indices = {size: self._record(network, frames[:size], targets) for size in reversed(self.buckets)}
+
+        def launch(size: int) -> None:
+            self._replay(indices[size])
+            self.device.send_back(outputs, size)
+
+        return self._engine(source, [functools.partial(launch, size) for size in self.buckets], outputs)
 
     def _record(self, network: TorchGraph, frames: torch.Tensor, targets: Sequence[torch.Tensor]) -> int:
         def run() -> None:

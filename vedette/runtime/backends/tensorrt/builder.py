@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 INT8_STYLE = Int8Style(unsigned=False, every_output=False)
 
 _WORKSPACE_BYTES = 1 << 30  # the default is all of the GPU's memory, which on a Jetson is also the system's
+_MOST_AUX_STREAMS = 7  # NVIDIA's advice for many small networks in one graph: github.com/NVIDIA/TensorRT/issues/2828
 
 
 class Ports(msgspec.Struct):
@@ -48,7 +49,9 @@ def build_engine(library: Library, graph: bytes, buckets: Sequence[int], timing_
     config = checked(builder.create_builder_config(), "create a build configuration")
     config.clear_flag(trt.BuilderFlag.TF32)  # or FP32 layers round their operands to 10 bits
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
-    frames = network.get_input(0)
+    frames, outputs = network.get_input(0), [network.get_output(index) for index in range(network.num_outputs)]
+    if outputs[0].name == "logits" and len(outputs[0].shape) == 3:  # a stage, whose members can run side by side
+        config.max_aux_streams = min(outputs[0].shape[1] - 1, _MOST_AUX_STREAMS)
     for bucket in buckets:
         shape = (bucket, *tuple(frames.shape)[1:])
         profile = checked(builder.create_optimization_profile(), "create a profile")
@@ -59,7 +62,7 @@ def build_engine(library: Library, graph: bytes, buckets: Sequence[int], timing_
     engine = bytes(checked(builder.build_serialized_network(network, config), "build the engine"))
     if timing_cache and timings is not None:
         write_cached(timing_cache, bytes(checked(timings.serialize(), "serialise its timing cache")))
-    output_names = [network.get_output(index).name for index in range(network.num_outputs)]
+    output_names = [output.name for output in outputs]
     return msgspec.json.encode(Ports(frames.name, tuple(frames.shape)[1:], output_names)) + b"\n" + engine
 
 

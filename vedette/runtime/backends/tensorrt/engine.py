@@ -81,6 +81,7 @@ class TensorRtEngine:
 
     def _enqueue(self, profile: int, bucket: int) -> None:
         self._checked(self._contexts[profile].execute_async_v3(self._device.stream.handle), f"run a batch of {bucket}")
+        self._device.send_back(self.outputs, bucket)
 
     def _release(self) -> None:
         self._contexts.clear()  # TensorRT requires this order
