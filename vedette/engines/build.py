@@ -1,15 +1,14 @@
 """From a bundle to a cascade whose engines have been checked on this device."""
 
-import ctypes
 import itertools
 import logging
 import os
-import platform
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vedette import memory
 from vedette.bundle import Bundle, Ranges
 from vedette.engines import cache, precisions, reference
 from vedette.errors import BackendUnavailableError, EngineError, InputError
@@ -41,8 +40,7 @@ def open_cascade(folder: Path, options: EngineOptions) -> Cascade:
     int8_is_allowed = bool(options.precision) or bundle.calibration.precision == "int8"  # or calibration refused it
     ranges = bundle.ranges() if int8_is_allowed else None
     cascade = first_that_passes(bundle, options, ranges, reference.check, remembers=True)
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)  # loading frees tens of megabytes, which glibc would keep
+    memory.release_freed()  # loading frees tens of megabytes
     return cascade
 
 

@@ -6,10 +6,17 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from PIL import Image
+
+from vedette import memory
+
 _MIB = 1024 * 1024
 _FREE_BYTES = _MIB  # too little to count, so the server's own thread never waits
 _SMALL_BYTES = 48 * _MIB  # 1920×1200, in any format
-_SMALL_SHARE_BYTES, _LARGE_SHARE_BYTES = 96 * _MIB, 384 * _MIB
+_SMALL_SHARE_BYTES, _LARGE_SHARE_BYTES = 64 * _MIB, 384 * _MIB
+
+# glibc keeps freed blocks of up to 32 MiB for the thread that had them, so each would come to hold a whole image.
+Image.core.set_block_size(256 * _MIB)
 
 
 class Share:
@@ -36,6 +43,8 @@ class Share:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
         try:
+            if not room_bytes:
+                memory.release_freed()
             yield
         finally:
             with self._changed:

@@ -10,6 +10,7 @@ from functools import cache
 
 import zmq
 
+from vedette import memory
 from vedette.runtime.transport.endpoints import NOW
 
 _Message = ctypes.c_uint64 * 8  # zmq_msg_t
@@ -24,6 +25,7 @@ def discard_remaining_parts(socket: zmq.Socket) -> int:
         return receive_all(ctypes.addressof(message), socket.underlying)
     finally:
         library.zmq_msg_close(message)
+        memory.release_freed()  # ZeroMQ took 64 bytes for each
 
 
 @cache
