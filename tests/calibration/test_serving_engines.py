@@ -127,6 +127,19 @@ def test_stand_ins_catch_a_fault_in_any_tier(bundle, monkeypatch, output, change
         vedette.load(bundle.folder, "onnxruntime", "fp32")
 
 
+def test_a_wrong_logit_is_caught_though_it_changes_no_stand_in_s_label(bundle, monkeypatch):
+    stored = Reference.of_bundle(bundle).logits
+    unlikely = stored.mean(axis=0).argmin()
+
+    def lowered(_, logits, *rest):
+        is_spoilt = (np.arange(logits.shape[2]) == unlikely) & (logits < np.median(logits, axis=2, keepdims=True))
+        return [logits - stored.std() * is_spoilt, *rest]
+
+    spoil(monkeypatch, b"magnitudes", lowered)
+    with pytest.raises(EngineError, match=f"its logits for '{bundle.manifest.classes[unlikely]}'"):
+        vedette.load(bundle.folder, "onnxruntime", "fp32")
+
+
 def test_coarse_int8_is_refused_by_calibration_and_loading_alike(bundle, known_signs, tmp_path, monkeypatch):
     honest = int8.quantise
 

@@ -1,5 +1,6 @@
 """Choosing the engines that will serve: their INT8 ranges, the reference, and the check that loading will repeat."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Collection, Iterator
@@ -60,6 +61,7 @@ def choose(
     with build.first_that_passes(unstaged, _exact_options(options), check=agrees_with_itself) as exact:
         real = Reference.of_real(sample, finite_scores(exact, sample)[0])
         offered = real if store_frames else stand_ins.make(real, exact, len(sample), rng)
+        offered = dataclasses.replace(offered, logits=exact.score(offered.frames)[1].logits.mean(axis=1))
     if anew:
         log.info("measuring INT8 ranges")
         int8_ranges = ranges.measure(bundle, known[rng.permutation(len(known))[:_RANGE_FRAMES]], type(exact.backend))

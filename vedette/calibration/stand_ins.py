@@ -58,9 +58,11 @@ def _fittest(card: Scorecard, real: Reference) -> Rows:
 
 
 def _nearest(card: Scorecard, real: Reference, count: int) -> Rows:
-    """For each real frame the closest painting, after those with the lowest and the highest of each score."""
+    """For each real frame the closest painting, after the extremes of each score and the surest of each class."""
     table = card.table / real.spreads[:, None]
-    chosen = dict.fromkeys([*table.argmin(axis=1), *table.argmax(axis=1)])
+    surest = np.argsort(-card.scores["confidence"], kind="stable")
+    of_classes = surest[np.sort(np.unique(card.labels[surest], return_index=True)[1])][: count // 4]
+    chosen = dict.fromkeys([*table.argmin(axis=1), *table.argmax(axis=1), *of_classes])
     for scores in np.resize(real.card.table.T / real.spreads, (count - len(chosen), len(table))):
         distances = np.abs(table - scores[:, None]).sum(axis=0)
         distances[list(chosen)] = np.inf

@@ -24,6 +24,7 @@ MAX_CHANGED_SHARE = 0.02
 # Errors are in spreads of their score.
 MAX_MEAN_ERROR = 0.1
 MAX_ROW_ERROR = {"int8": 1.5, "fp16": 0.5, "fp32": 0.5}
+_MAX_LOGIT_ERROR = 0.15  # one class's root mean square, in the spread of all logits
 _MAX_SLOT_GAP = 0.2  # between copies of one frame in one batch
 _SURE_CONFIDENCE = 2 / 3  # below this, rounding may swap the two likeliest classes
 _FRAMES_PER_BUCKET = 32
@@ -35,6 +36,7 @@ class Reference:
     card: Scorecard
     spreads: NDArray[np.float64]  # each check's standard deviation on real frames; infinite if it is not judged
     are_stand_ins: bool
+    logits: NDArray[np.floating] | None = None  # the members' mean; stand-ins' labels do not cover every class
 
     @classmethod
     def of_real(cls, frames: Pixels, card: Scorecard) -> "Reference":
@@ -49,20 +51,22 @@ class Reference:
         card = Scorecard.of_table(bundle.manifest.checks, stored["scores"], stored["labels"])
         if "spreads" not in stored:  # format 1
             return cls.of_real(stored["frames"], card).judging(bundle.calibration.thresholds)
-        reference = cls(stored["frames"], card, stored["spreads"], bool(stored["are_stand_ins"]))
+        reference = cls(stored["frames"], card, stored["spreads"], bool(stored["are_stand_ins"]), stored.get("logits"))
         return reference.judging(bundle.calibration.thresholds)
 
     def arrays(self) -> dict[str, Any]:
         """As a bundle stores it."""
         scored = {"frames": self.frames, "scores": self.card.table, "labels": self.card.labels}
-        return scored | {"spreads": self.spreads, "are_stand_ins": self.are_stand_ins}
+        optional = {} if self.logits is None else {"logits": self.logits.astype(np.float32)}
+        return scored | optional | {"spreads": self.spreads, "are_stand_ins": self.are_stand_ins}
 
     def judging(self, checks: Collection[Check]) -> "Reference":
         """Any other score only has to be a finite number."""
         return replace(self, spreads=np.where([each in checks for each in self.card.scores], self.spreads, np.inf))
 
     def take(self, rows: Rows) -> "Reference":
-        return replace(self, frames=self.frames[rows], card=self.card.take(rows))
+        logits = None if self.logits is None else self.logits[rows]
+        return replace(self, frames=self.frames[rows], card=self.card.take(rows), logits=logits)
 
     def errors(self, actual: Scorecard) -> NDArray[np.float64]:
         """[checks, frames], in spreads."""
@@ -97,6 +101,8 @@ def check(cascade: Cascade, reference: Reference | None = None) -> Agreement:
     if (outputs := votes.logits.shape[2]) != len(classes := bundle.manifest.classes):
         raise BundleError(f"{bundle.folder} names {len(classes)} classes, but its members have {outputs}")
     agreement = compare(actual, reference, MAX_MEAN_ERROR, row_limit(cascade))
+    if reference.logits is not None:
+        _compare_logits(votes.logits.mean(axis=1), reference.logits, classes)
     if bucket_fault:
         raise EngineError(bucket_fault)
     return agreement
@@ -113,6 +119,13 @@ def compare(actual: Scorecard, reference: Reference, mean_limit: float, row_limi
         if each.max() > row_limit:
             raise _StrayedError(f"one frame's {name} score is {each.max():.2f} spreads off; at most {row_limit} may be")
     return Agreement(frames, changed, float(errors.mean(axis=1).max()))
+
+
+def _compare_logits(actual: NDArray[np.floating], expected: NDArray[np.floating], classes: list[str]) -> None:
+    errors = np.sqrt(np.square(actual - expected).mean(axis=0)) / (expected.std() + 1e-6)
+    if errors.max() > _MAX_LOGIT_ERROR:
+        off = f"its logits for {classes[errors.argmax()]!r} are {errors.max():.2f} spreads off"
+        raise _StrayedError(f"{off}; at most {_MAX_LOGIT_ERROR} may be")
 
 
 def retire_bad_buckets(cascade: Cascade, reference: Reference) -> str | None:
