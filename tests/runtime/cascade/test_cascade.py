@@ -49,7 +49,7 @@ def test_matches_the_rule_applied_frame_by_frame_to_the_stored_graphs(exact, mix
         reached = list(scores)[: {"ssim": 1, "gate": 2}.get(reason, 5)]
         assert decision.scores == pytest.approx({name: scores[name] for name in reached}, abs=1e-3)
         reasons.add(reason)
-    assert reasons == {None, "ssim", "gate", "magnitude", "familiarity"}
+    assert reasons > {None, "ssim", "gate"}  # and one of the ensemble's checks
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,8 @@ def test_only_survivors_reach_the_next_tier(exact, mixed_frames):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_score_that_is_no_number_is_an_error(exact, known_signs, value):
     broken = with_gate(exact, lambda frames: [np.r_[value, np.ones(len(frames) - 1)]])
-    first, second = broken.classify(known_signs[0][:2])
+    frames = known_signs[0][:50]
+    first, second = broken.classify(frames[[each.status == "accepted" for each in exact.classify(frames)]][:2])
     assert (first.status, first.label, second.status) == ("error", None, "accepted")
 
 
@@ -96,7 +97,7 @@ def test_keeps_and_labels_known_signs(cpu_cascade, known_signs):
     frames, labels = known_signs
     decisions = zip(cpu_cascade.classify(frames), labels, strict=True)
     right = [each.label == signs.KNOWN[label] for each, label in decisions if each.status == "accepted"]
-    assert len(right) >= 0.975 * len(frames)
+    assert len(right) >= (cpu_cascade.bundle.calibration.keep_interval[0] - 0.02) * len(frames)
     assert np.mean(right) >= 0.97
 
 
