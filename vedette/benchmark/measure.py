@@ -71,13 +71,13 @@ def hardware(cascade: Cascade) -> dict[str, str]:
 
 
 def run(bundle: Path, data: Path | None, seconds: float, options: EngineOptions) -> Results:
-    """Without `data`, the frames are the bundle's reference set: four known frames to each unknown."""
+    """Without `data`, the frames are the bundle's reference set, whose scores only resemble real frames'."""
     with build.open_cascade(bundle, options) as cascade:
         opened, full = cascade.bundle, cascade.backend.max_batch
         given = datasets.load(data, opened.manifest.frame).frames if data else None
         frames = opened.arrays(opened.calibration.reference)["frames"] if given is None else given
         frames = np.random.default_rng(0).permutation(frames)
-        log.info("timing batches")
+        log.info("timing batches" if data else "timing batches of reference frames; --frames DATA times your own")
         sizes = sorted({*(4**power for power in range(5) if 4**power < full), full, 8 * full})
         batches = [time_batches(cascade.decide, frames, size, seconds) for size in sizes]
 
