@@ -1,6 +1,10 @@
 # For a server or workstation with an NVIDIA GPU and a CUDA 13 driver. A Jetson uses install-jetson instead.
 #   docker build -f deploy/Dockerfile -t vedette .
-#   docker run --gpus all -v "$PWD/BUNDLE:/bundle:ro" -v vedette-cache:/cache -p 127.0.0.1:5555-5556:5555-5556 vedette
+# It serves on loopback, so for clients on this machine it shares the host's network:
+#   docker run --gpus all -v "$PWD/BUNDLE:/bundle:ro" -v vedette-cache:/cache --network host vedette
+# For other machines, give it keys from `vedette keys`, and run it as their owner:
+#   docker run --gpus all -v "$PWD/BUNDLE:/bundle:ro" -v vedette-cache:/cache -p 5555:5555 \
+#     -v "$PWD/keys/server:/keys:ro" --user "$(id -u)" vedette serve /bundle --keys /keys --in router+bind:tcp://0.0.0.0:5555
 
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04 AS build
 # Ubuntu withdraws superseded packages, so pinning them would break the build.
@@ -10,7 +14,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/vedette
 WORKDIR /source
-COPY pyproject.toml setup.py README.md ./
+COPY pyproject.toml setup.py README.md LICENSE ./
 COPY vedette vedette
 RUN /opt/vedette/bin/pip install --no-cache-dir ".[cuda]" "cuda-bindings==13.0.*" "tensorrt-cu13==10.16.1.11"
 
@@ -20,7 +24,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends python3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-log-init --create-home vedette \
-    && install -d -o vedette /cache
+    && install -d -m 1777 /cache
 COPY --from=build /opt/vedette /opt/vedette
 ENV PATH=/opt/vedette/bin:$PATH VEDETTE_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba
 USER 10001
@@ -28,4 +32,4 @@ USER 10001
 VOLUME /cache
 EXPOSE 5555 5556
 ENTRYPOINT ["vedette"]
-CMD ["serve", "/bundle", "--in", "router+bind:tcp://0.0.0.0:5555", "--out", "pub+bind:tcp://0.0.0.0:5556"]
+CMD ["serve", "/bundle"]

@@ -1,13 +1,19 @@
+import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.toolkit import require
+from vedette.cli.main import app
 from vedette.runtime.backends.driver import jetson_release
+from vedette.runtime.server.server import Server
 
 REPOSITORY = Path(__file__).parents[2]
 DEPLOY = REPOSITORY / "deploy"
@@ -24,11 +30,33 @@ def test_scripts_pass_shellcheck():
     files = [path for folder in ("deploy", ".ci", "bench/gpu") for path in (REPOSITORY / folder).iterdir()]
     scripts = [path for path in files if path.is_file() and path.read_bytes().startswith(b"#!/usr/bin/env bash")]
     assert DEPLOY / "install-jetson" in scripts
-    assert lint("shellcheck", *scripts) == (0, "")
+    assert lint("shellcheck", "--external-sources", "--source-path=SCRIPTDIR", *scripts) == (0, "")
 
 
 def test_the_dockerfile_passes_hadolint():
     assert lint("hadolint", DEPLOY / "Dockerfile") == (0, "")
+
+
+def test_the_images_commands_pass_the_guard_with_no_open_port(monkeypatch):
+    text = (DEPLOY / "Dockerfile").read_text()
+    default = json.loads(re.search(r"^CMD (.*)", text, re.MULTILINE)[1])
+    examples = [shlex.split(line) for line in re.findall(r" vedette (serve .*)", text)]
+    started = []
+    monkeypatch.setattr(Server, "run", lambda server: started.append(server))
+    monkeypatch.setattr("vedette.runtime.server.logs.configure", lambda as_json: None)
+    for command in (default, *examples):
+        assert "--insecure" not in command
+        assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
+    assert len(started) == 2
+
+
+def test_the_image_is_built_from_all_that_the_package_names():
+    copied = " ".join(re.findall(r"^COPY ([^-].*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)).split()
+    named = re.findall(
+        r'^(?:readme|license-files) = \[?"(.*?)"', (REPOSITORY / "pyproject.toml").read_text(), re.MULTILINE
+    )
+    assert len(named) == 2 and set(named) <= set(copied)
+    assert set(copied) == set(re.findall(r"^!(.*)", (REPOSITORY / ".dockerignore").read_text(), re.MULTILINE))
 
 
 def test_the_unit_passes_systemd_analyze(tmp_path):
