@@ -36,6 +36,13 @@ def test_every_frame_comes_with_its_time_whatever_the_file_is_called(tmp_path, c
     assert [frame.meta for frame in frames] == [{"frame": n, "time_s": pytest.approx(n / 25)} for n in range(20)]
 
 
+def test_a_title_that_is_not_utf8_does_not_matter(tmp_path):
+    clip = write(tmp_path / "clip", numbered(3), prepare=lambda stream: stream.metadata.update(title="cafe"))
+    assert b"cafe" in clip.read_bytes()
+    clip.write_bytes(clip.read_bytes().replace(b"cafe", "café".encode("latin-1")))
+    assert list(map(number_of, read(clip))) == [0, 1, 2]
+
+
 def test_a_variable_rate_neither_repeats_nor_drops_frames(tmp_path):
     times_ms = [0, 10, 20, 500, 540, 3000, 3001, 3100]
     frames = read(write(tmp_path / "clip", numbered(8), times_ms=times_ms))
