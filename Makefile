@@ -16,6 +16,10 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# These install the last commit, not the working tree.
+check-%:
+	bash .ci/$@
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
