@@ -55,11 +55,14 @@ class Tally:
         return dict(totals)
 
     def record(self, jobs: Sequence[Answered], scored: Sequence[Answered], scoring_began_s: float) -> None:
-        counts = self.decisions
+        counts, accepted = self.decisions, 0
         for job in jobs:
             decision = job.decision
             assert decision is not None
-            reason = decision.reason or ""
+            reason = decision.reason
+            if reason is None:
+                accepted += 1
+                continue
             if decision.status == "error" and job.pixels is None:
                 log.warning("refused a frame: %r", reason)
                 reason = "input"
@@ -68,6 +71,7 @@ class Tally:
             elif decision.status == "dropped" and counts["dropped", reason] % 1000 == 0:
                 log.warning("dropping frames that come faster than they can be scored (%s)", reason)
             counts[decision.status, reason] += 1
+        counts["accepted", ""] += accepted
         if scored and self.drift and self.cascade:
             decisions = [job.decision for job in scored if job.decision]
             self.queued_s.observe([scoring_began_s - job.arrived_s for job in scored])

@@ -103,10 +103,10 @@ class Batcher:
         self._shed_frames = 0
         lanes, room = self._lanes, limit
         while lanes:
-            room_before, share = room, max(1, room // len(lanes))
+            room_before, share = room, room // len(lanes) or 1
             for key in list(lanes):
                 lane = lanes.pop(key)
-                room -= _take_from_lane(lane, min(share, room), answer_s, taken)
+                room -= _take_from_lane(lane, share, answer_s, taken)
                 if lane:
                     lanes[key] = lane
                 if not room:

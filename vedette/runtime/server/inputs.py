@@ -54,7 +54,8 @@ class Input:
         """The next message's return address, its parts and their number. Raises zmq.Again if there is none."""
         socket = self.socket
         envelope = [receive_part(socket, NOW)] if self.replies else []
-        parts, count, more = [], 0, True
+        parts = [receive_part(socket, NOW, False)]
+        count, more = 1, parts[0].more
         while more:
             part = receive_part(socket, NOW, False)
             more = part.more
@@ -106,14 +107,17 @@ class Intake:
         if header.fitted is not None and source.replies and (notice := fitting.notice_for(header, self._format)):
             source.replies.send(envelope, notice)
             return
-        header_cost_bytes = min(len(parts[0]), wire.MAX_HEADER_BYTES) * _PARSED_BYTES_PER_HEADER_BYTE if parts else 0
-        payload_bytes = 0 if problem else len(parts[1])
+        if problem:
+            header_bytes, payload_bytes = min(len(parts[0]), wire.MAX_HEADER_BYTES) if parts else 0, 0
+        else:
+            header_bytes, payload_bytes = len(parts[0]), len(parts[1])
+        cost_bytes = header_bytes * _PARSED_BYTES_PER_HEADER_BYTE + self._frame_bytes
         job = Job(
             self.received,
             account,
             (source.replies, envelope) if envelope else None,
             header,
-            max(LEAST_COST_BYTES, header_cost_bytes + self._frame_bytes),
+            cost_bytes if cost_bytes > LEAST_COST_BYTES else LEAST_COST_BYTES,  # `max` is slow for every frame
             now_s,
             now_s + (account.deadline_s or math.inf),
         )

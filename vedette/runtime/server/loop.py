@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import zmq
@@ -38,6 +39,7 @@ _RETRY_WAIT_MS = 20
 _TENDING_INTERVAL_S = 1.0
 _LONG_BATCH_S = 0.002
 _QUIET_S = 0.1
+_held_bytes = attrgetter("held_bytes")
 FAREWELL_S = 2.0
 """At shutdown, the most time spent reading what is on its way, and again waiting for slow readers."""
 
@@ -47,6 +49,7 @@ class Loop:
 
     def __init__(self, inputs: Sequence[Input], outputs: Sequence[Outlet], ports: Sequence[Port], tally: Tally) -> None:
         self._inputs = inputs
+        self._by_socket = {source.socket: source for source in inputs}
         self._outputs = list(outputs)
         self._ports = ports
         self.outlets = [source.replies for source in inputs if source.replies] + self._outputs
@@ -142,7 +145,8 @@ class Loop:
         if len(batch) >= ZMQ_QUEUE_MESSAGES // 2 or len(batch) * scorer.seconds_per_frame > _LONG_BATCH_S:
             self._score_while_receiving(batch)
         else:
-            self._answer()
+            if self._unanswered:
+                self._answer()
             if batch:
                 scorer.decide(batch)
         self._unanswered = jobs
@@ -169,8 +173,9 @@ class Loop:
             for outlet in self.outlets:
                 outlet.retry()
             wait_ms = min(wait_ms, _RETRY_WAIT_MS)
-        sources = {source.socket: source for source in self._inputs if self._may_read(source)}
-        watched: list[tuple[Any, int]] = [(socket, READABLE) for socket in (*sources, self._wakeup.fileno())]
+        sources = self._by_socket
+        watched: list[tuple[Any, int]] = [(each.socket, READABLE) for each in self._inputs if self._may_read(each)]
+        watched.append((self._wakeup.fileno(), READABLE))
         for ready, _ in zmq.zmq_poll(watched, wait_ms):
             if ready in sources:
                 self.intake.read_from(sources[ready])
@@ -185,7 +190,7 @@ class Loop:
         return not lossless or all(output.held_bytes < BACKLOG_BYTES // 2 for output in self._outputs)
 
     def _holds_decisions(self) -> bool:
-        return any(outlet.held_bytes for outlet in self.outlets)
+        return any(map(_held_bytes, self.outlets))
 
     def _answer(self) -> None:
         jobs, self._unanswered = self._unanswered, []

@@ -87,9 +87,7 @@ class _Holding(Outlet):
         super().__init__(endpoint, socket)
         self._backlogs: dict[bytes, deque[tuple[Prefix, bytes]]] = {}
 
-    def _send_or_hold(self, reader: bytes, prefix: Prefix, decision: bytes) -> None:
-        if reader not in self._backlogs and self._send_now(prefix, decision):
-            return
+    def _hold(self, reader: bytes, prefix: Prefix, decision: bytes) -> None:
         self._backlogs.setdefault(reader, deque()).append((prefix, decision))
         self.held_bytes += len(decision) + _BOOKKEEPING_BYTES
         while self.held_bytes > BACKLOG_BYTES:
@@ -122,7 +120,8 @@ class Replies(_Holding):
     """The sending half of a ROUTER input."""
 
     def send(self, prefix: Prefix, decision: bytes) -> None:
-        self._send_or_hold(prefix[0], prefix, decision)
+        if prefix[0] in self._backlogs or not self._send_now(prefix, decision):
+            self._hold(prefix[0], prefix, decision)
 
 
 class Pusher(_Holding):
@@ -134,7 +133,8 @@ class Pusher(_Holding):
         return not self._port.is_withholding and super()._send_now(prefix, decision)
 
     def send(self, prefix: Prefix, decision: bytes) -> None:
-        self._send_or_hold(b"", prefix, decision)
+        if self._backlogs or not self._send_now(prefix, decision):
+            self._hold(b"", prefix, decision)
 
 
 def open_output(door: Doorkeeper, endpoint: Endpoint) -> Outlet:

@@ -119,7 +119,8 @@ def to_pixels(header: Header, payload: Payload, frame_format: FrameFormat) -> Pi
 
 def topic(status: str, stream: Any) -> bytes:
     """STATUS/STREAM/. Subscriptions match prefixes, so the name is escaped and closed: cam1 is no prefix of cam10."""
-    return _topic(status, stream_name(stream))
+    is_name = type(stream) is str and len(stream) <= MAX_TOPIC_NAME_CHARACTERS
+    return _topic(status, stream if is_name else stream_name(stream))
 
 
 def stream_name(stream: Any) -> str:
@@ -157,6 +158,8 @@ def _parse(decoder: msgspec.json.Decoder[Any], header: Any) -> Any:
 
 
 def _too_deep(header: Header | _Echo) -> bool:
+    if _CONTAINERS.isdisjoint((type(header.stream), type(header.id), type(header.meta), type(header.msg))):
+        return False
     level = [header.stream, header.id, header.meta, header.msg]
     for _ in range(MAX_HEADER_DEPTH):
         if _CONTAINERS.isdisjoint(map(type, level)):
