@@ -14,7 +14,7 @@ from vedette.export.passes import int8
 from vedette.images import Pixels
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend, onnxruntime
 from vedette.runtime.backends.openvino import OpenVinoBackend, openvino
-from vedette.runtime.cascade.fusion import summarise
+from vedette.runtime.cascade.fusion import Fused, summarise
 from vedette.storage import cache_folder
 from vedette.training.recipe import Recipe
 
@@ -36,7 +36,7 @@ class Pipeline:
             rows = rows[self.gate(frames[rows])[0][0] >= self.least["gate"]]
         if len(rows):
             means = [np.mean(column, axis=0) for column in zip(*self.members(frames[rows]), strict=True)]
-            labels, (magnitude, _, familiarity) = (each.T for each in summarise(np.column_stack(means)))
+            labels, (magnitude, _, familiarity) = (each.T for each in summarise(Fused(*means)))
             kept = (magnitude >= self.least["magnitude"]) & (familiarity >= self.least["familiarity"])
             answers[rows[kept]] = labels[kept]
         return answers
