@@ -13,6 +13,7 @@ import numpy as np
 import zmq
 from prometheus_client.parser import text_string_to_metric_families
 
+import vedette
 from tests.runtime import faulty_server
 from vedette.data import signs
 from vedette.runtime.server.process import ServerProcess
@@ -22,14 +23,18 @@ PATIENCE_S = 90
 
 @cache
 def frames():
-    """Known signs, and then scenes with none."""
+    """Known signs, and then scenes with none. The first is well clear of the demo bundle's thresholds."""
     known, _ = signs.render(signs.KNOWN, 3, seed=5)
+    with vedette.load(Path(vedette.__file__).parent / "demo_bundle") as cascade:
+        scores = cascade.score(known)[0].table
+    clearest = scores.argsort(axis=1).argsort(axis=1).min(axis=0).argmax()  # its worst rank is the best
+    known[[0, clearest]] = known[[clearest, 0]]
     return np.concatenate([known, signs.render_backgrounds(8, seed=5)])
 
 
 def marked(fault):
     """A frame on which `faulty_server` misbehaves."""
-    return np.full_like(frames()[0], faulty_server.MARKS[fault])
+    return np.full((32, 32, 3), faulty_server.MARKS[fault], np.uint8)
 
 
 def verdicts(decisions):

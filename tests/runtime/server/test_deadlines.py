@@ -3,14 +3,15 @@
 import time
 
 import cv2
+import numpy as np
 import pytest
 import zmq
 
 from tests.runtime.faulty_server import SLOW_FILE_S
-from tests.runtime.service import Server, frames, marked, message, read
+from tests.runtime.service import Server, marked, message, read
 
 DEADLINE_MS = 400
-PNG = cv2.imencode(".png", frames()[0][..., ::-1])[1].tobytes()
+PNG = cv2.imencode(".png", np.zeros((32, 32, 3), np.uint8))[1].tobytes()
 
 
 @pytest.fixture(scope="module")
