@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from vedette.data import signs
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["VEDETTE_STAGES"] = "1"  # left to timings, the stages and so the scores would differ between runs
 os.environ["VEDETTE_PRECISIONS"] = "int8,fp16,fp32"  # and so would the precision
+# A shell starts background jobs with SIGINT ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import vedette
-from vedette.bundle import Bundle
+from vedette.bundle import Bundle, store
 from vedette.errors import BundleError
 
 
@@ -45,7 +45,7 @@ def test_a_wrong_manifest_is_refused(bundle_copy, change, cause):
 
 
 def test_a_class_list_of_the_wrong_length_is_refused(bundle_copy):
-    edit_manifest(bundle_copy, lambda manifest: manifest["classes"].pop(0))
+    edit_manifest(bundle_copy, lambda manifest: (manifest["classes"].pop(0), manifest.pop("training_pictures")))
     with pytest.raises(BundleError, match="names 19 classes, but its members have 20"):
         vedette.load(bundle_copy)
 
@@ -59,8 +59,9 @@ def test_a_manifest_saved_by_a_windows_editor_is_the_same_bundle(bundle_copy):
 
 def test_saving_removes_only_the_stored_files_that_are_no_longer_named(bundle_copy):
     (bundle_copy / "notes.json").write_text("{}")
-    old = Bundle.open(bundle_copy)
+    old, orphan = Bundle.open(bundle_copy), store(bundle_copy, "scores", "npz", b"left by a killed run")
     Bundle(bundle_copy, replace(old.manifest, calibration=None)).save()
-    assert {path.suffix for path in bundle_copy.iterdir()} == {".onnx", ".json"}
     assert (bundle_copy / "notes.json").exists()
-    assert Bundle.open(bundle_copy).id != old.id
+    assert not (bundle_copy / orphan.name).exists()
+    assert Bundle.open(bundle_copy).earlier() == [old]
+    old.verify()

@@ -24,9 +24,12 @@ from vedette.data import signs
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEED_A_GPU = {"gpu.md", "jetson.md"}
-BRIEF_RECIPE = (
-    "size = [16, 16]\n[members]\ncount = 2\nwidth = 4\nsteps = 20\n[watchdog]\nautoencoder = false\nsteps = 10"
-)
+BRIEF_RECIPE = """
+size = [16, 16]
+probes = false
+members = {count = 2, width = 4, steps = 20}
+watchdog = {autoencoder = false, steps = 10}
+"""
 # The docs' own commands, made brief. Later options win.
 PREAMBLE = f"""
 set -e

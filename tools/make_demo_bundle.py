@@ -9,7 +9,7 @@ import numpy as np
 
 import vedette
 from vedette.bundle import MANIFEST_NAME
-from vedette.training import signs
+from vedette.data import signs
 from vedette.training.recipe import Augmentation, MemberSettings, Recipe, WatchdogSettings
 from vedette.training.train import train
 

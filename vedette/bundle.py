@@ -6,6 +6,8 @@ Files are named after their content and the manifest is replaced last, so a kill
 import hashlib
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cached_property
@@ -14,16 +16,21 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
+from filelock import FileLock, Timeout
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from vedette.errors import BundleError
 from vedette.images import FrameFormat
+from vedette.quality import Quality
 from vedette.storage import write_atomically
 
 FORMAT_VERSION = 2
 _READABLE_VERSIONS = 1, 2  # format 2 only adds keys
 MANIFEST_NAME = "manifest.json"
+_EARLIER_FOLDER = "earlier"
+_MOST_EARLIER = 10
 SSIM_CONVENTION = "Wang 2004: 11x11 Gaussian, sigma 1.5, population variance, full windows, range 255"
 
 _STORED_NAME = r"[a-z0-9-]+\.[0-9a-f]{8}\.(onnx|json|npz)"
@@ -90,6 +97,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # Keys from after format 1 are UNSET when absent, so that an older bundle encodes as it did and keeps its id.
     further_tiers: list[TierSpec] | UnsetType = UNSET  # between the gate and the members
     members_read: str | UnsetType = UNSET
+    training_pictures: list[int] | UnsetType = UNSET  # distinct ones, for each class
+    # Percentiles of how familiar left-out classes were, each as the share of known frames that were less so.
+    lookalike_ranks: list[float] | UnsetType = UNSET
+    quality: Quality | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         readable = [FRAMES]
@@ -102,6 +113,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError(f"it names {stored.name} where {pattern} belongs")
         if len(set(self.checks)) < len(self.checks):
             raise ValueError(f"its checks are {self.checks}; expected each once")
+        if self.training_pictures and len(self.training_pictures) != len(self.classes):
+            raise ValueError(f"it names {len(self.classes)} classes, but was trained on {len(self.training_pictures)}")
         if not (found := self.calibration):
             return
         if not found.thresholds or not set(found.thresholds) <= set(self.checks):
@@ -149,8 +162,8 @@ class Bundle:
     manifest: Manifest
 
     @classmethod
-    def open(cls, folder: Path) -> "Bundle":
-        path = folder / MANIFEST_NAME
+    def open(cls, folder: Path, manifest_name: str = MANIFEST_NAME) -> "Bundle":
+        path = folder / manifest_name
         if not path.is_file():
             raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST_NAME}; `vedette train` makes one")
         try:
@@ -200,13 +213,71 @@ class Bundle:
         with np.load(io.BytesIO(self.read(stored)), allow_pickle=False) as archive:
             return dict(archive)
 
+    def earlier(self) -> list["Bundle"]:
+        """The calibrated bundles that this one replaced, newest first."""
+        return [bundle for _, bundle in self._earlier_by_path()]
+
     def save(self) -> None:
-        """Make this the folder's manifest, and remove the stored files that it no longer names."""
-        write_atomically(self.folder / MANIFEST_NAME, msgspec.json.format(msgspec.json.encode(self.manifest)) + b"\n")
-        named = {stored.name for stored in self.manifest.files}
-        for path in self.folder.iterdir():
-            if re.fullmatch(_STORED_NAME, path.name) and path.name not in named:
-                path.unlink()
+        """Make this the folder's manifest. The one that it replaces is kept, and files that none names are removed."""
+        with writing(self.folder):
+            self._keep_replaced()
+            write_atomically(self.folder / MANIFEST_NAME, _as_text(self.manifest))
+            kept = {self.id: self}
+            for path, bundle in self._earlier_by_path():
+                if cleaned := bundle._without_pictures(self.manifest):
+                    write_atomically(path, _as_text(cleaned.manifest))
+                    bundle = cleaned
+                if bundle.id in kept or len(kept) > _MOST_EARLIER:
+                    path.unlink()
+                else:
+                    kept[bundle.id] = bundle
+            named = {stored.name for bundle in kept.values() for stored in bundle.manifest.files}
+            for path in self.folder.iterdir():
+                if re.fullmatch(_STORED_NAME, path.name) and path.name not in named:
+                    path.unlink()
+
+    def _keep_replaced(self) -> None:
+        try:
+            old = Bundle.open(self.folder).manifest
+        except BundleError:  # there is none, or none worth keeping
+            return
+        if not old.calibration:
+            return
+        serial = max((int(path.stem) for path, _ in self._earlier_by_path()), default=0) + 1
+        write_atomically(self.folder / _EARLIER_FOLDER / f"{serial:06}.json", _as_text(old))
+
+    def _without_pictures(self, newer: Manifest) -> "Bundle | None":
+        """Format 1's reference holds the user's pictures. A newer one for the same networks serves as well."""
+        own = self.manifest
+        if not (own.format_version == 1 < newer.format_version and own.calibration and newer.calibration):
+            return None
+        if set(own.graphs) != set(newer.graphs):
+            return None
+        calibration = replace(own.calibration, reference=newer.calibration.reference)
+        return Bundle(self.folder, replace(own, format_version=newer.format_version, calibration=calibration))
+
+    def _earlier_by_path(self) -> Iterator[tuple[Path, "Bundle"]]:
+        for path in sorted((self.folder / _EARLIER_FOLDER).glob("[0-9]" * 6 + ".json"), reverse=True):
+            with suppress(BundleError):  # a damaged one must not stop the bundle from being calibrated
+                yield path, Bundle.open(self.folder, f"{_EARLIER_FOLDER}/{path.name}")
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Held from reading a bundle to saving it, or one writer would remove the other's new files. It nests."""
+    lock = FileLock(folder.resolve() / ".lock", timeout=0, is_singleton=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BundleError(f"another `train` or `calibrate` is writing to {folder}; wait for it to finish") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _as_text(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
 
 
 def _inside(folder: Path, path: Path) -> Path:

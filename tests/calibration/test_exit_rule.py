@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from vedette.calibration import exit_rule
+from vedette.calibration.evidence import Prefixes
 from vedette.runtime.cascade.early_exit import EarlyExit
 from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
 
@@ -24,7 +25,7 @@ def answers(statistics, labels, thresholds):
 @pytest.mark.parametrize("thresholds", [{"magnitude": 25, "familiarity": -0.4}, {"confidence": 0.8}])
 def test_new_frames_leave_early_within_the_budget(thresholds):
     rng = np.random.default_rng(0)
-    rule = exit_rule.fit(votes(rng, 8000), votes(rng, 0), thresholds, thresholds, budget=0.002)
+    rule = exit_rule.fit(Prefixes.of(votes(rng, 8000)), None, thresholds, thresholds, budget=0.002)
     new = votes(rng, 30_000)
     new.magnitudes[:1000] -= 45
     new.closeness[:1000] -= 2
@@ -40,6 +41,24 @@ def test_new_frames_leave_early_within_the_budget(thresholds):
     assert 0 < (decided != final).mean() <= 0.002
     assert used[1000:].mean() < 2.5
     assert used[:1000].mean() < 5
+
+
+def test_few_frames_make_it_more_careful_and_keep_the_budget():
+    rng, thresholds = np.random.default_rng(2), {"magnitude": 25, "familiarity": 0.1}
+    new = Prefixes.of(votes(rng, 20_000))
+    final = answers(new.statistics[-1], new.labels[-1], thresholds)
+    changed = []
+    for _ in range(20):
+        early_exit = EarlyExit(
+            exit_rule.fit(Prefixes.of(votes(rng, 100)), None, thresholds, thresholds, 0.002), thresholds
+        )
+        differs = [
+            early_exit.settled(new.statistics[row], row + 1)
+            & (answers(new.statistics[row], new.labels[row], thresholds) != final)
+            for row in range(MEMBERS - 1)
+        ]
+        changed.append(np.any(differs, axis=0).mean())
+    assert max(changed) <= 0.002
 
 
 def test_steady_members_go_first():

@@ -73,14 +73,16 @@ def test_no_patch_of_a_large_photograph_shows(exact):
     large = build.first_that_passes(Bundle(exact.bundle.folder, manifest), EngineOptions("onnxruntime", "fp32"))
     made = stand_ins.make(Reference.of_real(crops, large.score(crops)[0]), large, 20, np.random.default_rng(0)).frames
 
-    def best_match(frames):
-        patches = [detail(each)[at : at + 48, at : at + 48] for each in frames for at in (8, 40, 72)]
-        return max(
-            cv2.matchTemplate(detail(photo), each, cv2.TM_CCOEFF_NORMED).max() for each in patches if each.std() > 2
-        )
+    # With some grain, since the correlation with the photograph's black corner would be zero over zero.
+    searched = detail(photo) + np.random.default_rng(0).standard_normal(photo.shape[:2], np.float32) / 2
 
-    assert best_match(crops[:1]) > 0.99
-    assert best_match(made) < 0.8
+    def best_match(frames, turns=0):
+        patches = [detail(each)[at : at + 48, at : at + 48] for each in frames for at in (8, 40, 72)]
+        turned = np.ascontiguousarray(np.rot90(searched, turns))
+        return max(cv2.matchTemplate(turned, each, cv2.TM_CCOEFF_NORMED).max() for each in patches if each.std() > 2)
+
+    by_chance = max(best_match(made, turns) for turns in (1, 2, 3))  # a plain edge matches somewhere in any picture
+    assert best_match(made) < by_chance + 0.05 < best_match(crops[:1])
 
 
 def test_real_frames_are_stored_on_request(bundle_copy, known_signs):
@@ -92,14 +94,14 @@ def test_real_frames_are_stored_on_request(bundle_copy, known_signs):
 def test_stand_ins_span_every_score_and_reach_every_tier(bundle, exact, known_signs):
     stored, real = Reference.of_bundle(bundle), exact.score(known_signs[0][::4])[0]
     assert (stored.card.table.min(axis=1) < np.quantile(real.table, 0.02, axis=1)).all()
-    assert (stored.card.table.max(axis=1) > np.median(real.table, axis=1)).all()
+    assert (stored.card.table.max(axis=1) > np.quantile(real.table, 0.25, axis=1)).all()  # well past any threshold
     assert {"ssim", "gate", None} <= {each.reason for each in exact.decide(stored.frames)}
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_sound_int8_passes_with_room_to_spare(bundle, backend):
     assert bundle.calibration.precision == "int8"
-    assert reference.check(vedette.load(bundle.folder, backend, "int8")).drift < reference.MAX_MEAN_ERROR / 2
+    assert reference.check(vedette.load(bundle.folder, backend, "int8")).drift < reference.MAX_MEAN_ERROR["int8"] / 2
 
 
 def one_wrong_row(_, logits, magnitudes, closeness):

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.command import output_of, refusal_of
+from vedette.bundle import Bundle
 
 
 @pytest.fixture
@@ -15,11 +16,11 @@ def without_torch(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
 
-def test_the_demo_runs_without_torch(without_torch):
+def test_the_demo_runs_without_torch(without_torch, demo_bundle):
     output = output_of("demo", "--frames", 800)
     accepted = dict(re.findall(r"^(known signs|other signs|no sign) .* \(([\d.]+)%\)", output, re.MULTILINE))
-    assert float(accepted["known signs"]) > 97
-    assert float(accepted["other signs"]) < 40
+    assert float(accepted["known signs"]) == pytest.approx(100 * Bundle.open(demo_bundle).calibration.keep, abs=4)
+    assert float(accepted["other signs"]) < 12
     assert float(accepted["no sign"]) < 3
     assert re.search(r"accuracy +9\d\.\d%.*\nlatency +[\d.]+ ms", output)
 

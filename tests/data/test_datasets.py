@@ -49,11 +49,29 @@ def test_sample_s_layout_gives_its_vehicles_not_its_scalings(tmp_path):
     assert (data.classes, data.labels.tolist(), data.groups.tolist()) == (["2s1", "m1"], [0, 0, 1, 1], [0, 0, 1, 1])
 
 
-def test_splits_are_not_taken_for_classes(tmp_path):
-    for name in ("train/a/1.png", "train/b/1.png", "Test/a/1.png"):
-        put(tmp_path / name)
+@pytest.mark.parametrize("other", ["Test", "valid", "val2017"])
+def test_splits_are_not_taken_for_classes(tmp_path, other):
+    for name in ("train/a/1.png", "train/b/1.png", f"{other}/a/1.png", "ground_truth/a/1.png"):
+        put(tmp_path / "export" / name)
     with pytest.raises(InputError, match="holds splits, not classes"):
         datasets.load(tmp_path, FORMAT)
+    assert datasets.load(tmp_path, FORMAT, ["train"]).classes == ["a", "b"]
+    assert len(datasets.load(tmp_path, FORMAT, ["test", "val"])) == 1
+
+
+def test_a_train_may_be_a_vehicle(tmp_path):
+    for name in ("train/1.png", "tram/1.png"):
+        put(tmp_path / name)
+    assert datasets.load(tmp_path, FORMAT, ["train"]).classes == ["train", "tram"]
+
+
+def test_group_numbers_that_repeat_across_classes_leave_each_class_frames_to_train_on(tmp_path):
+    labels, groups = np.repeat([0, 1, 2], [40, 4, 40]), np.r_[np.arange(40) // 4, [0] * 4, np.arange(40) // 4]
+    np.savez(tmp_path / "data.npz", images=np.zeros((84, 12, 12, 3), np.uint8), labels=labels, groups=groups)
+    for seed in range(20):
+        rest, held = datasets.load(tmp_path / "data.npz", FORMAT).split(0.5, seed)
+        assert np.bincount(rest.labels).tolist() in ([20, 4, 20], [20, 4, 16])
+        assert not set(rest.groups) & set(held.groups)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -67,7 +85,7 @@ def test_a_large_set_is_read_and_split_without_being_held_in_memory(tmp_path, mo
     both = rest.joined(held)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert np.array_equal(both.frames, images[np.r_[rest.groups, held.groups]])
+    assert np.array_equal(both.frames, images[both.files.astype(int)])
     assert peak_bytes < (images.nbytes / 4 if order == "C" else images.nbytes)
 
 

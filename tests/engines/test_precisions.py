@@ -57,3 +57,10 @@ def test_the_order_can_be_pinned(order, monkeypatch):
     monkeypatch.setenv("VEDETTE_PRECISIONS", "fast")
     with pytest.raises(InputError, match="VEDETTE_PRECISIONS"):
         order("int8")
+
+
+def test_the_machine_that_trains_does_not_rule_int8_out_by_its_own_speed(order, demo_bundle, monkeypatch):
+    monkeypatch.setattr(precisions, "time_graph", lambda *_: {"int8": 2.0, "fp32": 1.0})
+    new = Bundle(demo_bundle, replace(Bundle.open(demo_bundle).manifest, calibration=None))
+    entry, _ = backends.candidates("onnxruntime", None)[0]
+    assert precisions.in_order(new, entry, 4, entry.precisions, {})[0] == "int8"

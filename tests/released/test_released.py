@@ -1,12 +1,16 @@
 """Bundles as each release stored them. tools/make_format_fixtures.py made these, and they are never made again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import vedette
+from vedette.bundle import Bundle
+from vedette.calibration.calibrate import calibrate, change_keep, restore
+from vedette.data.datasets import Dataset
 
 BUNDLES = sorted(path.parent for path in Path(__file__).parent.glob("format-*/*/manifest.json"))
 
@@ -28,3 +32,28 @@ def test_it_keeps_its_id_and_gives_the_decisions_that_it_gave(folder):
 
     as_served = vedette.load(folder).classify(frames)  # in INT8, with early exit
     assert sum(now.label != then["label"] for now, then in zip(as_served, recorded, strict=True)) <= 2
+
+
+@pytest.mark.parametrize("folder", BUNDLES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_its_keep_changes_without_frames(folder, tmp_path):
+    old = Bundle.open(shutil.copytree(folder, tmp_path / "bundle"))
+    frames = np.load(folder.parent / "frames.npz")["images"]
+
+    def accepted():
+        return sum(each.status == "accepted" for each in vedette.load(old.folder).classify(frames))
+
+    before = accepted()
+    stricter = change_keep(old, 0.5)
+    assert 0 < accepted() < before
+    assert restore(stricter, old.id).manifest == old.manifest
+
+
+def test_calibrating_it_again_removes_the_pictures_that_it_held(tmp_path):
+    folder = Path(__file__).parent / "format-1"
+    old = Bundle.open(shutil.copytree(folder / "trained", tmp_path / "bundle"))
+    frames = old.arrays(old.calibration.reference)["frames"]
+    new = calibrate(old, Dataset(old.manifest.frame, frames, np.zeros(len(frames), int), [""], np.arange(len(frames))))
+    assert [path.name for path in old.folder.glob("reference.*")] == [new.calibration.reference.name]
+    assert not (new.arrays(new.calibration.reference)["frames"][:, None] == frames).all(axis=(2, 3, 4)).any()
+    (earlier,) = new.earlier()
+    assert vedette.load(restore(new, earlier.id).folder).bundle.calibration.thresholds == old.calibration.thresholds

@@ -1,8 +1,11 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from vedette.data import signs
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.training import material
@@ -32,7 +35,7 @@ def test_a_recipe_saved_on_windows(tmp_path):
 
 def test_the_benchmark_recipes_are_valid():
     counts = [recipes.read(path).members.count for path in Path(__file__).parents[2].glob("bench/recipes/*.toml")]
-    assert sorted(counts) == [3, 5, 9, 25, 25]
+    assert sorted(counts) == [3, 5, 5, 5, 5]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,7 @@ def numbered(tmp_path):
     """Each frame's first pixel is its class, and its second is its group."""
 
     def save(name, count, offset=0):
-        images = np.zeros((count, 12, 12, 1), np.uint8)
+        images = np.random.default_rng(count).integers(0, 256, (count, 12, 12, 1), np.uint8)
         labels, groups = np.arange(count) // 4 % 4, np.arange(count) // 4
         images[:, 0, 0, 0], images[:, 0, 1, 0] = labels + offset, groups
         np.savez(tmp_path / name, images=images, labels=labels, classes=list("abcd"), groups=groups)
@@ -89,13 +92,37 @@ def test_a_share_to_keep_must_be_a_share(numbered, keep):
 
 def test_weighted_fusion_sees_a_class_too_rare_to_hold_out(tmp_path):
     labels = np.repeat([0, 1, 2], [100, 100, 1])
-    np.savez(tmp_path / "a.npz", images=np.zeros((201, 12, 12, 1), np.uint8), labels=labels)
+    np.savez(
+        tmp_path / "a.npz", images=np.random.default_rng(0).integers(0, 256, (201, 12, 12, 1), np.uint8), labels=labels
+    )
     found = material.gather(Recipe(fusion="weighted"), tmp_path / "a.npz", None, None, None)
     assert set(found.fusion.labels) == {0, 1, 2}
 
 
-def test_only_the_default_promise_gives_way_to_too_few_frames(numbered, caplog):
-    assert material.gather(Recipe(), numbered("a.npz", 400), None, None, None).keep == 0.958
-    assert "needs 499 calibration frames, and there are 120" in caplog.text
+def test_only_the_default_promise_gives_way_to_too_few_frames(numbered):
+    assert len(material.gather(Recipe(), numbered("a.npz", 400), None, None, None).calibration) == 120
     with pytest.raises(InputError, match="at least 499"):
         material.gather(Recipe(keep=0.99), numbered("a.npz", 400), None, None, None)
+
+
+def test_no_copy_of_a_training_image_is_calibrated_on(tmp_path):
+    frames, labels = signs.render(signs.KNOWN[:3], 40, seed=0)
+    np.savez(tmp_path / "a.npz", images=np.tile(frames, (10, 1, 1, 1)), labels=np.tile(labels, 10))
+    found = material.gather(Recipe(), tmp_path / "a.npz", None, None, None)
+    assert len(found.calibration) >= 200
+    assert not {each.tobytes() for each in found.training.frames} & {
+        each.tobytes() for each in found.calibration.frames
+    }
+    assert max(found.distinct_pictures()) < 40
+
+
+def test_given_splits_are_used_as_such(tmp_path):
+    for seed, split in ((0, "train"), (1, "valid"), (2, "test")):
+        for index, (frame, label) in enumerate(zip(*signs.render(signs.KNOWN[:2], 30, seed), strict=True)):
+            (tmp_path / split / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(frame).save(tmp_path / split / str(label) / f"{index}.png")
+    shutil.copy(next(tmp_path.glob("train/0/*")), tmp_path / "valid" / "0" / "leaked.png")
+    found = material.gather(Recipe(), tmp_path, None, None, None)
+    assert sorted(found.training.files) == sorted(map(str, tmp_path.glob("train/*/*")))
+    assert {Path(file).parts[-3] for file in found.calibration.files} == {"valid"}
+    assert len(found.calibration) > 30 and not any("leaked" in file for file in found.calibration.files)

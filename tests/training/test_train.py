@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import time
 from functools import partial
@@ -10,9 +11,11 @@ from PIL import Image
 import vedette
 from tests.command import command, output_of, refusal_of
 from vedette.bundle import Bundle
+from vedette.calibration.calibrate import change_keep
 from vedette.data import confusers, signs
 from vedette.errors import InputError
 from vedette.training import losses, watchdog
+from vedette.training import recipe as recipes
 from vedette.training.loop import Run
 from vedette.training.networks import Autoencoder, Generator
 from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings
@@ -21,7 +24,6 @@ from vedette.training.train import train
 CLASSES = "no entry", "priority road", "yield"
 RECIPE = """
 size = [19, 22]
-keep = 0.95
 [members]
 count = 2
 width = 8
@@ -83,6 +85,13 @@ def test_a_killed_training_resumes_to_the_same_networks(work, trained):
     assert len(whole) == 4
 
 
+def test_training_again_keeps_a_site_s_calibration(work, trained):
+    folder = shutil.copytree(trained, work / "again")
+    assert Bundle.open(folder).manifest.quality.lookalikes_from == "left-out classes"
+    site = change_keep(Bundle.open(folder), 0.8)
+    assert train(work / "data", folder, recipes.read(work / "recipe.toml")).id == site.id == Bundle.open(folder).id
+
+
 def test_other_settings_do_not_overwrite_a_training(work, trained):
     assert "choose another --out" in refusal_of(*arguments(work, "whole"), "--seed", 1)
 
@@ -92,14 +101,15 @@ def test_a_bundle_that_was_not_trained_here_is_not_overwritten(work, bundle_copy
         train(work / "data", bundle_copy)
 
 
-def test_grey_frames_with_weighted_fusion_and_an_rmse_watchdog_alone(work):
+def test_grey_frames_with_weighted_fusion_an_unknown_class_and_an_rmse_watchdog_alone(work):
     recipe = Recipe(
         size=(20, 20),
         color="gray",
         keep=0.9,
+        probes=False,
         fusion="weighted",
         calibration_share=0.4,
-        members=MemberSettings(count=2, width=8, stem="half", steps=90, batch_size=48),
+        members=MemberSettings(count=2, width=8, stem="half", steps=90, batch_size=48, unknown_class=True),
         watchdog=WatchdogSettings(gate=False, error="rmse", width=8, steps=30),
     )
     bundle = train(work / "data", work / "weighted", recipe)

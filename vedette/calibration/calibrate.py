@@ -1,33 +1,29 @@
 """`vedette calibrate`: measure, fit, save."""
 
-import logging
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from vedette.bundle import Bundle, Calibration, store, store_arrays
-from vedette.calibration import exit_rule
-from vedette.calibration.fit import Fit, cuts_for, fit
+from vedette.bundle import FORMAT_VERSION, Bundle, Calibration, Manifest, store, store_arrays, writing
+from vedette.calibration import checks, exit_rule, verdict
+from vedette.calibration.evidence import Evidence
+from vedette.calibration.fit import Fit, Keep, check_enough_frames, exits_early, fit, least_cuts
 from vedette.calibration.measure import Measurements, measure
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.images import Pixels
 from vedette.runtime.backends.base import EngineOptions
-from vedette.runtime.cascade.outcome import passes
 
-log = logging.getLogger(__name__)
-
-DEFAULT_KEEP = 0.99
 _MOST_FRAMES = 100_000  # of each kind; more would fill memory with votes, and move no threshold
-_BLANK_LEVELS, _MOST_BLANK_SHARE = 2, 0.05
 
 
 def calibrate(
     bundle: Bundle,
     known: Dataset,
     unknown: Pixels | None = None,
-    keep: float | None = DEFAULT_KEEP,
+    keep: Keep = "auto",
     *,
     exit_budget: float = exit_rule.DEFAULT_BUDGET,
     remeasure: bool = False,
@@ -36,58 +32,69 @@ def calibrate(
 ) -> Bundle:
     """Save new thresholds, set on the engines that will serve. `known` must be frames that the networks never saw.
 
-    With `keep` None, the share with the largest TPR − FPR against `unknown` is taken. A bundle that was calibrated
-    before keeps its INT8 ranges and members' order, and so its engines, unless `remeasure` is set.
+    A bundle that was calibrated before keeps its INT8 ranges and members' order, and so its engines, unless
+    `remeasure` is set.
     """
-    manifest, known = bundle.manifest, _usable(known)
+    manifest = bundle.manifest
+    if len(known) > _MOST_FRAMES:
+        known = known.take(np.sort(np.random.default_rng(0).permutation(len(known))[:_MOST_FRAMES]))
     unknown = None if unknown is None else unknown[:: 1 + len(unknown) // _MOST_FRAMES]
-    if keep is None and unknown is None:
-        raise InputError("the largest TPR − FPR can only be found against unknown frames; give --unknown DATA")
-    cuts_for(manifest, len(known), 0.5 if keep is None else keep, exit_budget)  # refuses before the slow step
+    needed_cuts = least_cuts(len(checks.guards(manifest)), manifest.objectosphere, exits_early(manifest, exit_budget))
+    check_enough_frames(len(known), keep, needed_cuts)  # before the slow step
 
-    anew = remeasure or manifest.calibration is None
-    measured = measure(bundle, known, unknown, engines, anew, store_frames)
-    fitted = fit(manifest, measured, keep, exit_budget, reorder=anew)
-    calibrated = save(bundle, measured, fitted)
-
-    if (
-        manifest.calibration
-        and (old := passes(measured.known.card.scores, manifest.calibration.thresholds).mean()) < 0.5
-    ):
-        log.warning("the old thresholds kept only %.0f%% of these frames; are they of the bundle's classes?", 100 * old)
-    if unknown is not None:
-        accepted = passes(measured.others.card.scores, fitted.thresholds).mean()
-        log.info("these thresholds accept %.1f%% of the %d unknown frames", 100 * accepted, len(unknown))
-    return calibrated
+    with writing(bundle.folder):
+        measured = measure(bundle, known, unknown, engines, remeasure or not manifest.calibration, store_frames)
+        return save(bundle, measured, fit(manifest, measured.evidence, keep, exit_budget))
 
 
 def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
-    folder, manifest = bundle.folder, bundle.manifest
+    folder, evidence = bundle.folder, measured.evidence
     calibration = Calibration(
-        keep=fitted.keep,
-        keep_interval=fitted.keep_interval,
-        thresholds=fitted.thresholds,
-        deciles=fitted.deciles,
-        frames=len(measured.groups),
+        **_fitted_fields(fitted),
+        frames=len(evidence.groups),
         backend=str(measured.engines.backend),
         precision=str(measured.engines.precision),
-        exit_rule=fitted.exit_rule,
         ranges=store(folder, "ranges", "json", msgspec.json.encode(measured.ranges)),
         reference=store_arrays(folder, "reference", **measured.reference.arrays()),
-        scores=store_arrays(folder, "scores", scores=measured.known.card.table),
+        scores=store_arrays(folder, "scores", **evidence.arrays()),
     )
-    members = [manifest.members[index] for index in fitted.member_order]
-    calibrated = Bundle(folder, replace(manifest, members=members, calibration=calibration))
-    calibrated.save()
-    return calibrated
+    members = [bundle.manifest.members[index] for index in measured.member_order]
+    manifest = replace(bundle.manifest, format_version=FORMAT_VERSION, members=members, calibration=calibration)
+    return _saved_with_verdict(bundle, manifest, evidence, fitted)
 
 
-def _usable(known: Dataset) -> Dataset:
-    if len(known) > _MOST_FRAMES:
-        known = known.take(np.sort(np.random.default_rng(0).permutation(len(known))[:_MOST_FRAMES]))
-    # One dropped camera frame would set a threshold that lets every blank through. Many are the data's nature.
-    blank = (known.frames.max(axis=(1, 2)) - known.frames.min(axis=(1, 2))).max(axis=1) <= _BLANK_LEVELS
-    if 0 < blank.mean() < _MOST_BLANK_SHARE:
-        log.warning("leaving out %d blank frames", blank.sum())
-        return known.take(~blank)
-    return known
+def change_keep(bundle: Bundle, keep: Keep, exit_budget: float | None = None) -> Bundle:
+    """Fit again, on the scores that the bundle stores. With no `exit_budget`, it keeps its own."""
+    evidence, rule = Evidence.stored_in(bundle), bundle.calibration.exit_rule
+    own_budget = rule.budget if rule else 0
+    budget = own_budget if exit_budget is None else exit_budget
+    if budget != own_budget and exits_early(bundle.manifest, budget) and not evidence.known.prefixes:
+        raise InputError(f"{bundle.folder} stores too little to fit early exit anew; give --known DATA")
+    fitted = fit(bundle.manifest, evidence, keep, budget)
+    manifest = replace(bundle.manifest, calibration=replace(bundle.calibration, **_fitted_fields(fitted)))
+    return _saved_with_verdict(bundle, manifest, evidence, fitted)
+
+
+def restore(bundle: Bundle, earlier_id: str) -> Bundle:
+    by_id = {each.id: each for each in bundle.earlier()}
+    if earlier_id not in by_id:
+        raise InputError(f"{bundle.folder} has no earlier calibration {earlier_id!r}; it has {list(by_id) or 'none'}")
+    by_id[earlier_id].verify()
+    by_id[earlier_id].save()
+    return by_id[earlier_id]
+
+
+def _fitted_fields(fitted: Fit) -> dict[str, Any]:
+    return {
+        "keep": fitted.chosen.keep,
+        "keep_interval": fitted.keep_interval,
+        "thresholds": fitted.chosen.thresholds,
+        "deciles": fitted.deciles,
+        "exit_rule": fitted.exit_rule,
+    }
+
+
+def _saved_with_verdict(bundle: Bundle, manifest: Manifest, evidence: Evidence, fitted: Fit) -> Bundle:
+    saved = Bundle(bundle.folder, replace(manifest, quality=verdict.judge(manifest, evidence, fitted)))
+    saved.save()
+    return saved

@@ -1,35 +1,53 @@
-"""Calibration's second step: from scores to thresholds and an early-exit rule. It runs no engine and reads no file."""
+"""Calibration's second step: from scores to a keep, thresholds and an early-exit rule. It runs no engine."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vedette.bundle import ENSEMBLE_CHECKS, Check, ExitRule, Manifest
-from vedette.calibration import checks, exit_rule, thresholds
-from vedette.calibration.measure import Measurements
-from vedette.calibration.metrics import auroc
+from vedette.calibration import exit_rule, thresholds
+from vedette.calibration.evidence import Evidence, Prefixes, Scored
 from vedette.errors import InputError
 from vedette.runtime.cascade.outcome import Thresholds, passes
 
+Keep = float | Literal["auto", "youden"]
+
+AUTO_KEEPS = [percent / 100 for percent in range(90, 100)]
+KEEP_WITH_NO_ESTIMATE = 0.95
+_LEAST_KEEP_OFFERED = 0.5
 _STRICTER_REJECTION = 0.05
+_BROKEN_PROMISE = 2  # times the share that it allows to be rejected
 # The guards and the magnitude catch what is far from every class even with lenient thresholds. Look-alike classes are
 # caught only by the last check, so it gets most of the known frames that may be rejected.
 _LAST_CHECK_SHARE = 36.0
 
 
 @dataclass(frozen=True)
-class Fit:
+class Choice:
+    """What one keep comes to."""
+
     keep: float
-    keep_interval: tuple[float, float]
+    cuts: int  # after allowing for groups
     thresholds: dict[Check, float]
+    kept: NDArray[np.bool_]  # the known frames that pass when held out
+    lookalikes_accepted: float | None
+
+
+@dataclass(frozen=True)
+class Fit:
+    chosen: Choice
+    alternatives: list[Choice]
+    keep_interval: tuple[float, float]
     deciles: dict[Check, list[float]]
     exit_rule: ExitRule | None
-    member_order: list[int]
 
 
-def shares_of(names: Iterable[Check]) -> dict[Check, float]:
-    shares = dict.fromkeys(names, 1.0)
+def shares_of(checks: Iterable[Check]) -> dict[Check, float]:
+    shares = dict.fromkeys(checks, 1.0)
     return shares | {list(shares)[-1]: _LAST_CHECK_SHARE}
 
 
@@ -37,50 +55,94 @@ def least_cuts(guards: int, objectosphere: bool, exits_early: bool) -> int:
     return guards + objectosphere + 1 + exits_early
 
 
-def cuts_for(manifest: Manifest, frames: int, keep: float, exit_budget: float) -> int:
-    """Those left for the thresholds. Raises InputError if there are too few frames."""
-    exits_early = _exits_early(manifest, exit_budget)
-    needed = least_cuts(len(checks.guards(manifest)), manifest.objectosphere, exits_early)
-    return thresholds.cuts_allowed(frames, keep, needed) - exits_early
+def check_enough_frames(frames: int, keep: Keep, needed_cuts: int) -> None:
+    """A stated keep is honoured or refused. Only `auto` gives way to what the frames support."""
+    thresholds.cuts_allowed(frames, _LEAST_KEEP_OFFERED if isinstance(keep, str) else keep, needed_cuts)
 
 
-def fit(manifest: Manifest, measured: Measurements, keep: float | None, exit_budget: float, reorder: bool) -> Fit:
-    """With `keep` None, the share with the largest TPR − FPR against the unknown frames is taken."""
-    known, others, groups = measured.known.card.scores, measured.others.card.scores, measured.groups
-    exits_early = _exits_early(manifest, exit_budget)
-    shares = shares_of(checks.thresholded(manifest, known, others))
-    if measured.others_are_real and all(auroc(known[each], others[each]) < 0.5 for each in shares):
-        raise InputError(
-            "the unknown frames look more familiar than the known ones; are --known and --unknown swapped?"
-        )
-    if keep is None:
-        cuts = thresholds.best_youden_cuts(known, others, shares)
-        keep = round(1 - (cuts + exits_early) / (len(groups) + 1), 4)
-    else:
-        cuts = cuts_for(manifest, len(groups), keep, exit_budget)
-    uncorrected = passes(known, thresholds.by_cuts(known, shares, cuts))
-    interval = thresholds.keep_interval(uncorrected, groups, cuts + exits_early)
-    cuts = thresholds.allowing_for_groups(known, shares, cuts, groups)
-    chosen = thresholds.by_cuts(known, shares, cuts)
-    kept = passes(known, chosen)
-    deciles = {name: np.quantile(each[kept], np.arange(1, 10) / 10).tolist() for name, each in known.items()}
-
-    rule, order = None, list(range(len(manifest.members)))
-    if exits_early:
-        stricter = thresholds.by_cuts(known, shares, max(cuts, round(_STRICTER_REJECTION * len(groups))))
-        rule, order = _early_exit(measured, chosen, stricter, exit_budget, None if reorder else order)
-    return Fit(keep, interval, chosen, deciles, rule, order)
-
-
-def _early_exit(
-    measured: Measurements, chosen: Thresholds, stricter: Thresholds, budget: float, order: list[int] | None
-) -> tuple[ExitRule, list[int]]:
-    guarded = {check: threshold for check, threshold in chosen.items() if check not in ENSEMBLE_CHECKS}
-    known = measured.known.votes[passes(measured.known.card.scores, guarded)]
-    unknown = measured.others.votes[passes(measured.others.card.scores, guarded) & measured.others_are_real]
-    order = order or exit_rule.order_members(known)
-    return exit_rule.fit(known[:, order], unknown[:, order], chosen, stricter, budget), order
-
-
-def _exits_early(manifest: Manifest, exit_budget: float) -> bool:
+def exits_early(manifest: Manifest, exit_budget: float) -> bool:
     return len(manifest.members) > 1 and manifest.fusion is None and exit_budget > 0
+
+
+def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) -> Fit:
+    fitter = _Fitter(manifest, evidence, exits_early(manifest, exit_budget))
+    check_enough_frames(fitter.frames, keep, fitter.needed_cuts)
+    alternatives = [fitter.choice(each) for each in AUTO_KEEPS if each <= fitter.highest_keep + 1e-9]
+    if keep == "auto":
+        chosen = _fewest_errors(alternatives) if alternatives else fitter.choice(fitter.highest_keep)
+    else:
+        chosen = fitter.choice(fitter.youden_keep() if keep == "youden" else keep)
+        if (1 - chosen.kept.mean()) > _BROKEN_PROMISE * (1 - chosen.keep) and chosen.keep > fitter.highest_keep:
+            raise InputError(
+                f"the {fitter.frames:,} frames show only {len(np.unique(evidence.groups)):,} distinct pictures, too few"
+                f" to keep {100 * chosen.keep:g}% of new ones; add others or use --keep {fitter.highest_keep:g}"
+            )
+
+    scores = evidence.known.card.scores
+    promised_cuts = math.floor((1 - chosen.keep) * (fitter.frames + 1) + 1e-6)
+    uncorrected = passes(scores, thresholds.by_cuts(scores, fitter.shares, promised_cuts - fitter.exits_early))
+    accepted = passes(scores, chosen.thresholds)
+    return Fit(
+        chosen,
+        alternatives,
+        thresholds.keep_interval(uncorrected, evidence.groups, promised_cuts),
+        {name: np.quantile(each[accepted], np.arange(1, 10) / 10).tolist() for name, each in scores.items()},
+        fitter.exit_rule(chosen, exit_budget) if fitter.exits_early else None,
+    )
+
+
+def _fewest_errors(choices: list[Choice]) -> Choice:
+    """The ensemble paper's rule, the largest TPR − FPR. Among equals, the one that keeps the most."""
+    if choices[0].lookalikes_accepted is None:
+        return min(choices, key=lambda choice: abs(choice.keep - KEEP_WITH_NO_ESTIMATE))
+    return min(reversed(choices), key=lambda choice: round(1 - choice.keep + (choice.lookalikes_accepted or 0), 9))
+
+
+class _Fitter:
+    def __init__(self, manifest: Manifest, evidence: Evidence, exits_early: bool) -> None:
+        self.manifest, self.evidence, self.exits_early = manifest, evidence, exits_early
+        self.scores, self.frames = evidence.known.card.scores, len(evidence.groups)
+        self.shares = shares_of(evidence.checks)
+        self.needed_cuts = len(self.shares) + exits_early
+        self.highest_keep = thresholds.highest_keep(self.frames, self.needed_cuts)
+        if len(np.unique(evidence.groups)) < self.frames:  # copies support less than their number suggests
+            held_out = thresholds.kept_when_held_out(self.scores, self.shares, len(self.shares), evidence.groups)
+            self.highest_keep = max(min(self.highest_keep, math.floor(1000 * held_out.mean()) / 1000), 0.001)
+
+    def choice(self, keep: float) -> Choice:
+        cuts = thresholds.cuts_allowed(self.frames, keep, self.needed_cuts) - self.exits_early
+        cuts = thresholds.allowing_for_groups(self.scores, self.shares, cuts, self.evidence.groups)
+        found = thresholds.by_cuts(self.scores, self.shares, cuts)
+        kept = thresholds.kept_when_held_out(self.scores, self.shares, cuts, self.evidence.groups)
+        return Choice(keep, cuts, found, kept, self._lookalikes_accepted(found))
+
+    def youden_keep(self) -> float:
+        if not self.evidence.unknown:
+            raise InputError("the largest TPR − FPR can only be found against unknown frames; give --unknown DATA")
+        cuts = thresholds.best_youden_cuts(self.scores, self.evidence.unknown.card.scores, self.shares)
+        return max(math.floor(1e4 * (1 - (cuts + self.exits_early) / (self.frames + 1))) / 1e4, 1e-4)
+
+    def exit_rule(self, chosen: Choice, budget: float) -> ExitRule | None:
+        known, unknown = self.evidence.known, self.evidence.unknown
+        if not known.prefixes:  # format 1, whose rule already allowed for stricter thresholds
+            return self.manifest.calibration.exit_rule if self.manifest.calibration else None
+        guards = {check: least for check, least in chosen.thresholds.items() if check not in ENSEMBLE_CHECKS}
+        stricter_cuts = min(self.frames, max(2 * chosen.cuts, round(_STRICTER_REJECTION * self.frames)))
+        stricter = thresholds.by_cuts(self.scores, self.shares, stricter_cuts)
+        return exit_rule.fit(
+            _past(guards, known), _past(guards, unknown) if unknown else None, chosen.thresholds, stricter, budget
+        )
+
+    def _lookalikes_accepted(self, found: Thresholds) -> float | None:
+        if self.evidence.unknown:
+            return float(passes(self.evidence.unknown.card.scores, found).mean())
+        if not self.manifest.lookalike_ranks:
+            return None
+        last = self.evidence.checks[-1]
+        rank_of_threshold = (self.scores[last] <= found[last]).sum() / (self.frames + 1)
+        return float((np.array(self.manifest.lookalike_ranks) >= rank_of_threshold).mean())
+
+
+def _past(guards: Thresholds, scored: Scored) -> Prefixes:
+    assert scored.prefixes
+    return scored.prefixes.take(passes(scored.card.scores, guards))

@@ -1,14 +1,18 @@
 """Calibration's first step: run the frames through the engines that will serve."""
 
 import functools
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import Bundle, Check, Ranges
-from vedette.calibration import checks, serving_engines
-from vedette.data import confusers
+from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Check, Manifest, Ranges
+from vedette.calibration import checks, exit_rule, serving_engines, strangers, wrong_data
+from vedette.calibration.evidence import NO_LABEL, Evidence, Prefixes, Scored
+from vedette.calibration.metrics import auroc
+from vedette.calibration.serving_engines import finite_scores
+from vedette.data import confusers, copies
 from vedette.data.datasets import Dataset
 from vedette.engines.reference import Reference
 from vedette.images import Pixels
@@ -17,50 +21,71 @@ from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import Votes
 from vedette.runtime.cascade.outcome import Scorecard
 
+log = logging.getLogger(__name__)
+
 _GENERATED_FRAMES = 300
 
 
 @dataclass(frozen=True)
-class Scored:
-    card: Scorecard
-    votes: Votes
-
-
-@dataclass(frozen=True)
 class Measurements:
-    known: Scored
-    groups: NDArray[np.int64]  # of the known frames
-    others: Scored
-    others_are_real: bool  # or generated
+    evidence: Evidence
+    member_order: list[int]
     engines: EngineOptions
     ranges: dict[str, Ranges]
     reference: Reference
 
 
-def score(cascade: Cascade, frames: Pixels) -> Scored:
-    return Scored(*serving_engines.finite_scores(cascade, frames))
-
-
 def measure(
-    bundle: Bundle,
-    known: Dataset,
-    unknown: Pixels | None,
-    options: EngineOptions,
-    anew: bool,
-    store_frames: bool = False,
+    bundle: Bundle, known: Dataset, unknown: Pixels | None, options: EngineOptions, anew: bool, store_frames: bool
 ) -> Measurements:
-    """`anew` measures the INT8 ranges too, rather than keep the bundle's."""
+    """`anew` measures the INT8 ranges and orders the members too, rather than keep the bundle's."""
+    manifest = bundle.manifest
+    known, truth = _with_truth(known, manifest.classes)
     others = confusers.generate(known.frames, _GENERATED_FRAMES, seed=0) if unknown is None else unknown
 
     @functools.cache
-    def scored(cascade: Cascade) -> tuple[Scored, Scored]:
-        return score(cascade, known.frames), score(cascade, others)
+    def scored(cascade: Cascade) -> list[tuple[Scorecard, Votes]]:
+        return [finite_scores(cascade, frames) for frames in (known.frames, others)]
 
     def thresholded(cascade: Cascade) -> list[Check]:
-        return checks.thresholded(bundle.manifest, *(each.card.scores for each in scored(cascade)))
+        return checks.thresholded(manifest, *(card.scores for card, _ in scored(cascade)))
 
     with serving_engines.choose(
         bundle, known.frames, others, options, thresholded, anew=anew, store_frames=store_frames
     ) as (cascade, ranges, reference):
-        of_known, of_others = scored(cascade)
-    return Measurements(of_known, known.groups, of_others, unknown is not None, cascade.options, ranges, reference)
+        (card, votes), (unknown_card, unknown_votes) = scored(cascade)
+        noise, _ = cascade.score(confusers.generate(known.frames, _GENERATED_FRAMES, seed=1, from_nothing=True))
+        used = thresholded(cascade)
+
+    if unknown is not None:
+        wrong_data.refuse_swapped(card, unknown_card, used)
+    wrong_data.refuse_foreign(bundle, card, truth)
+    rows = strangers.rows_that_belong(known, card, noise, used[-1], card.labels == truth)
+    card, votes, truth = card.take(rows), votes[rows], truth[rows]
+    order = exit_rule.order_members(votes) if anew and not manifest.fusion else list(range(votes.members))
+    evidence = Evidence(
+        used,
+        _in_order(manifest, card, votes, order),
+        truth,
+        copies.grouped(replace(known.take(rows), labels=np.where(truth == NO_LABEL, card.labels, truth))).groups,
+        None if unknown is None else _in_order(manifest, unknown_card, unknown_votes, order),
+        max(auroc(card.scores[check], noise.scores[check]) for check in ENSEMBLE_CHECKS),
+        len(known) - len(rows),
+    )
+    return Measurements(evidence, order, cascade.options, ranges, reference)
+
+
+def _with_truth(known: Dataset, classes: list[str]) -> tuple[Dataset, NDArray[np.int64]]:
+    """Folders are labels if most frames' are named after classes. Any other folder is then of no known class."""
+    numbers = np.array([classes.index(name) if name in classes else NO_LABEL for name in known.classes])
+    truth = numbers[known.labels]
+    is_labelled = truth != NO_LABEL
+    if is_labelled.all() or is_labelled.mean() < 0.5:
+        return known, truth
+    names = ", ".join(repr(known.classes[label]) for label in np.unique(known.labels[~is_labelled]))
+    log.warning("leaving out the %d frames of %s: the bundle has no such class", (~is_labelled).sum(), names)
+    return known.take(is_labelled), truth[is_labelled]
+
+
+def _in_order(manifest: Manifest, card: Scorecard, votes: Votes, order: list[int]) -> Scored:
+    return Scored(card, Prefixes.of(votes[:, order]) if len(order) > 1 and not manifest.fusion else None)

@@ -72,7 +72,7 @@ def choose(
     def check(cascade: Cascade) -> None:
         reference.retire_bad_buckets(cascade, real)  # before they can spoil a measurement
         checks = thresholded(cascade)
-        reference.compare(cascade.score(sample)[0], real.judging(checks), reference.MAX_MEAN_ERROR)
+        reference.compare(cascade.score(sample)[0], real.judging(checks), reference.mean_limit(cascade))
         passed[cascade] = _with_headroom(offered.judging(checks), cascade)
         reference.check(cascade, passed[cascade])
 
@@ -107,7 +107,7 @@ def _with_headroom(offered: Reference, cascade: Cascade) -> Reference:
     errors = np.where(offered.relabelled(actual), np.inf, offered.errors(actual))
     order = np.argsort(errors.max(axis=0), kind="stable")
     means = errors[:, order].cumsum(axis=1) / np.arange(1, len(order) + 1)
-    fits = means.max(axis=0) <= _HEADROOM * reference.MAX_MEAN_ERROR
+    fits = means.max(axis=0) <= _HEADROOM * reference.mean_limit(cascade)
     fits &= errors.max(axis=0)[order] <= _HEADROOM * reference.row_limit(cascade)
     count = max(np.flatnonzero(fits).max(initial=0) + 1, round(_LEAST_KEPT_SHARE * len(order)))
     return offered.take(np.sort(order[:count]))

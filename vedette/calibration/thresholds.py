@@ -83,24 +83,29 @@ def best_youden_cuts(known: Scores, unknown: Scores, shares: Shares) -> int:
     return candidates[int(np.argmax([passes(known, each).mean() - passes(unknown, each).mean() for each in trials]))]
 
 
+def kept_when_held_out(scores: Scores, shares: Shares, cuts: int, groups: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Which frames pass thresholds that were set without their group."""
+    fold_of_row = np.unique(groups, return_inverse=True)[1] % (_FOLDS if len(groups) < 20_000 else _FOLDS // 5)
+    kept = np.zeros(len(groups), bool)
+    for fold in range(fold_of_row.max() + 1):
+        held = fold_of_row == fold
+        if len(shares) <= (others := int((~held).sum())):
+            fold_cuts = max(len(shares), round(cuts * others / len(groups)))
+            found = by_cuts({check: scores[check][~held] for check in shares}, shares, fold_cuts)
+            kept[held] = passes({check: scores[check][held] for check in shares}, found)
+    return kept
+
+
 def allowing_for_groups(scores: Scores, shares: Shares, cuts: int, groups: NDArray[np.int64]) -> int:
     """Frames of one object fail together, so thresholds reject more of new objects than of those they were set on.
 
     This gives the most cuts that, with whole groups held out in turn, still reject no more than `cuts` frames.
     """
-    distinct, group_of_row = np.unique(groups, return_inverse=True)
-    if len(distinct) == len(groups):
+    if len(np.unique(groups)) == len(groups):
         return cuts
-    folds = [group_of_row % _FOLDS == fold for fold in range(min(_FOLDS, len(distinct)))]
 
     def rejected_when_held_out(trial: int) -> int:
-        total = 0
-        for held in folds:
-            if trial > (~held).sum():
-                return len(groups)
-            others = by_cuts({check: scores[check][~held] for check in shares}, shares, trial)
-            total += int((~passes({check: scores[check][held] for check in shares}, others)).sum())
-        return total
+        return int((~kept_when_held_out(scores, shares, trial, groups)).sum())
 
     return len(shares) + bisect.bisect_right(range(len(shares) + 1, cuts + 1), cuts, key=rejected_when_held_out)
 

@@ -2,14 +2,33 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from vedette.cli.options import BackendName, BundlePath, MaxBatch, PrecisionName
+from vedette.cli.verdict import print_outcome
+
+if TYPE_CHECKING:
+    from vedette.bundle import Bundle
 
 Out = Annotated[Path, typer.Option("--out", metavar="BUNDLE", help="The folder to write.")]
-_KEEP_HELP = "The share of known frames that the whole cascade keeps.  [default: 0.99]"
+KeepText = Annotated[
+    str | None,
+    typer.Option(
+        "--keep",
+        metavar="auto|SHARE",
+        help="The share of known frames to keep. auto takes the one from 0.90 to 0.99 with the fewest errors.",
+        show_default="auto",
+    ),
+]
+
+
+def _parse_keep(text: str | None) -> float | Literal["auto"]:
+    try:
+        return "auto" if text is None or text == "auto" else float(text)
+    except ValueError:
+        raise typer.BadParameter(f"got --keep {text}; expected auto, or a share such as 0.95") from None
 
 
 def train(
@@ -20,12 +39,13 @@ def train(
     confusers: Annotated[Path | None, typer.Option(metavar="DATA", help="Images to learn as unknown.")] = None,
     measured: Annotated[Path | None, typer.Option(metavar="DATA", help="Real frames to add to synthetic DATA.")] = None,
     measured_frames: Annotated[int | None, typer.Option(min=0, help="Take only this many, evenly by class.")] = None,
-    keep: Annotated[float | None, typer.Option(help=_KEEP_HELP)] = None,
+    keep: KeepText = None,
     seed: Annotated[int | None, typer.Option(min=0, help="[default: 0]")] = None,
 ) -> None:
     """Train, export and calibrate a bundle. Run it again to resume, or to add members."""
     from msgspec.structs import replace
 
+    from vedette.data import layouts
     from vedette.training import recipe as recipes
     from vedette.training.train import train
 
@@ -33,51 +53,95 @@ def train(
     settings = replace(
         settings,
         members=replace(settings.members, count=members or settings.members.count),
-        keep=settings.keep if keep is None else keep,
+        keep=settings.keep if keep is None else _parse_keep(keep),
         seed=settings.seed if seed is None else seed,
     )
     bundle = train(data, out, settings, confusers, measured, measured_frames)
-    print(f"{out} is ready to serve: bundle {bundle.id}")
+    if test_split := layouts.splits(data).get("test"):
+        _print_test_result(bundle, test_split)
+    print_outcome(bundle)
+
+
+def _print_test_result(bundle: "Bundle", folder: Path) -> None:
+    from vedette.data import datasets
+    from vedette.engines.build import load
+
+    test = datasets.load(folder, bundle.manifest.frame).only(bundle.manifest.classes)
+    if len(test):
+        with load(bundle.folder) as cascade:
+            answers = cascade.judge(test.frames, bundle.calibration.thresholds).answers
+        kept, right = (answers >= 0).sum(), (answers == test.labels).sum()
+        print(f"{folder}, neither trained nor calibrated on: {kept} of {len(test)} kept, and {right} of those right")
 
 
 def calibrate(
     bundle: BundlePath,
-    known: Annotated[Path, typer.Option(metavar="DATA", help="Known frames that the networks were not trained on.")],
+    known: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA", help="Known frames that were not trained on. Without it, stored scores are used."),
+    ] = None,
     unknown: Annotated[Path | None, typer.Option(metavar="DATA", help="Frames that should be rejected.")] = None,
-    keep: Annotated[float | None, typer.Option(help=_KEEP_HELP)] = None,
-    youden: Annotated[bool, typer.Option("--youden", help="In place of --keep, take the largest TPR − FPR.")] = False,
+    keep: KeepText = None,
+    youden: Annotated[bool, typer.Option("--youden", help="As --keep auto against --unknown, but any share.")] = False,
     exit_budget: Annotated[
-        float, typer.Option(min=0, max=0.5, help="The share of decisions that early exit may change; 0 turns it off.")
-    ] = 0.002,
+        float | None,
+        typer.Option(
+            min=0,
+            max=0.5,
+            help="The share of decisions that early exit may change; 0 turns it off.",
+            show_default="0.002",
+        ),
+    ] = None,
     remeasure: Annotated[
         bool,
         typer.Option("--remeasure", help="Measure the INT8 ranges and order the members anew: engines are rebuilt."),
     ] = False,
+    store_frames: Annotated[
+        bool, typer.Option("--store-frames", help="Check engines on 200 of these frames, which the bundle then holds.")
+    ] = False,
+    restore: Annotated[
+        str | None, typer.Option(metavar="ID", help="Go back to a calibration that `inspect` lists.")
+    ] = None,
     backend: BackendName = None,
     precision: PrecisionName = None,
 ) -> None:
-    """Set every threshold together, on the engines that will serve."""
-    from vedette.bundle import Bundle
-    from vedette.calibration.calibrate import DEFAULT_KEEP, calibrate
+    """Set every threshold together, on the engines that will serve, and say how good the bundle is."""
+    from vedette.bundle import Bundle, writing
+    from vedette.calibration import calibrate as steps
+    from vedette.calibration.exit_rule import DEFAULT_BUDGET
     from vedette.data import datasets
     from vedette.runtime.backends.base import EngineOptions
 
-    if youden and keep is not None:
+    changes_the_fit = bool(keep or youden or exit_budget is not None)
+    if youden and keep:
         raise typer.BadParameter("--youden chooses the share to keep, so leave out --keep")
-    opened = Bundle.open(bundle)
-    frame_format = opened.manifest.frame
-    calibrated = calibrate(
-        opened,
-        datasets.load(known, frame_format),
-        datasets.load(unknown, frame_format).frames if unknown else None,
-        None if youden else DEFAULT_KEEP if keep is None else keep,
-        exit_budget=exit_budget,
-        remeasure=remeasure,
-        engines=EngineOptions(backend, precision),
-    )
-    found = calibrated.calibration
-    lowest, highest = found.keep_interval
-    print(f"{bundle} keeps {found.keep:.2%} of known frames ({lowest:.2%} to {highest:.2%}): bundle {calibrated.id}")
+    if restore and (known or changes_the_fit):
+        raise typer.BadParameter("--restore goes alone")
+    if not known and (unknown or remeasure or store_frames or backend or precision or not (changes_the_fit or restore)):
+        raise typer.BadParameter(
+            "give --known DATA; only --keep, --youden, --exit-budget and --restore work without it"
+        )
+    wanted: Literal["auto", "youden"] | float = "youden" if youden else _parse_keep(keep)
+
+    Bundle.open(bundle)  # or the lock would be made in a folder that is no bundle
+    with writing(bundle):
+        opened = Bundle.open(bundle)
+        if restore:
+            calibrated = steps.restore(opened, restore)
+        elif not known:
+            calibrated = steps.change_keep(opened, wanted if keep or youden else opened.calibration.keep, exit_budget)
+        else:
+            calibrated = steps.calibrate(
+                opened,
+                datasets.load(known, opened.manifest.frame, ["val"]),
+                datasets.load(unknown, opened.manifest.frame).frames if unknown else None,
+                wanted,
+                exit_budget=DEFAULT_BUDGET if exit_budget is None else exit_budget,
+                remeasure=remeasure,
+                store_frames=store_frames,
+                engines=EngineOptions(backend, precision),
+            )
+    print_outcome(calibrated)
 
 
 def export(

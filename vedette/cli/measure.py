@@ -7,12 +7,13 @@ import typer
 
 from vedette.cli.options import AsJson, BackendName, BundlePath, EarlyExit, PrecisionName
 from vedette.cli.tables import print_json, print_table
+from vedette.cli.verdict import print_verdict
 
 _CLASSES_LISTED = 50
 
 
 def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
-    """Check a bundle's files, and show its tiers, thresholds and promise."""
+    """Check a bundle's files, and show its tiers, thresholds and verdict."""
     import msgspec
 
     from vedette.bundle import Bundle
@@ -20,8 +21,9 @@ def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
     opened = Bundle.open(bundle)
     opened.verify()
     manifest, found = opened.manifest, opened.manifest.calibration
+    earlier = [{"id": each.id, "keep": each.calibration.keep} for each in opened.earlier()]
     if as_json:
-        print_json({"id": opened.id, **msgspec.to_builtins(manifest)})
+        print_json({"id": opened.id, "quality": None, **msgspec.to_builtins(manifest), "earlier": earlier})
         return
     frame, classes = manifest.frame, manifest.classes
     front = [
@@ -46,14 +48,15 @@ def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
         early_exit = (
             "off: calibrated with no budget for it" if len(manifest.members) > 1 else "not possible: one member"
         )
-    lowest, highest = found.keep_interval
     rows += [
         ("thresholds", ", ".join(f"{check} ≥ {value:.4g}" for check, value in found.thresholds.items())),
-        ("keeps", f"{found.keep:.2%} of known frames; 95% confidence interval {lowest:.2%} to {highest:.2%}"),
         ("calibrated", f"on {found.frames:,} frames, with {found.backend} {found.precision}"),
         ("early exit", early_exit),
     ]
+    if earlier:
+        rows.append(("can restore", ", ".join(f"{each['id']} (keep {each['keep']:g})" for each in earlier)))
     print_table(rows)
+    print_verdict(opened)
 
 
 def evaluate(
@@ -74,7 +77,7 @@ def evaluate(
     with build.load(bundle, backend, precision, early_exit=early_exit) as cascade:
         frame_format = cascade.bundle.manifest.frame
         others = large_arrays.concatenate([datasets.load(path, frame_format).frames for path in unknown])
-        evaluation = Evaluation(cascade, datasets.load(known, frame_format), others)
+        evaluation = Evaluation(cascade, datasets.load(known, frame_format, ["test", "val"]), others)
     if report:  # first, so that a closed pipe does not cost it
         from vedette.evaluation.report import write
 

@@ -18,12 +18,13 @@ from vedette.images import Pixels
 Picture = NDArray[Any]  # HWC, from 0 to 255 once clipped
 
 
-def generate(known: Pixels, count: int, seed: int) -> Pixels:
-    """`count` frames of the same shape as `known`."""
+def generate(known: Pixels, count: int, seed: int, from_nothing: bool = False) -> Pixels:
+    """`count` frames of the same shape as `known`. `from_nothing` leaves out those that are made of known frames."""
     rng = np.random.default_rng(seed)
-    makers = list(_SHARES)
+    makers = [maker for maker in _SHARES if not (from_nothing and maker in (_melted, _patchwork))]
+    shares = np.array([_SHARES[maker] for maker in makers])
     frames = np.empty((count, *known.shape[1:]), np.uint8)
-    for row, choice in enumerate(rng.choice(len(makers), count, p=list(_SHARES.values()))):
+    for row, choice in enumerate(rng.choice(len(makers), count, p=shares / shares.sum())):
         frames[row] = makers[choice](known, rng).clip(0, 255).reshape(known.shape[1:])
     return frames
 

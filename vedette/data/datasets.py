@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 import unicodedata
 import zipfile
 import zlib
@@ -15,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette import images
-from vedette.data import large_arrays
+from vedette.data import large_arrays, layouts
+from vedette.data.layouts import Split
 from vedette.errors import InputError
 from vedette.images import FrameFormat, Pixels
 
@@ -24,9 +24,6 @@ log = logging.getLogger(__name__)
 FormatChooser = Callable[[Sequence[tuple[int, ...]]], FrameFormat]
 """Picks a format, given the HWC shapes of a sample of the images."""
 
-_TRACK_NAME = re.compile(r"(\d{5})_\d{5}")  # GTSRB's TRACK_FRAME
-_CHIP_NAME = re.compile(r"\w+_(real|synth)_A_elevDeg_.*")  # SAMPLE's, which lie in SCALING/real/CLASS folders
-_SPLIT_NAME = re.compile(r"(final_)?(train(ing)?|val(id(ation)?)?|test(ing)?)", re.IGNORECASE)
 _SHAPE_SAMPLE_SIZE = 64
 
 
@@ -37,25 +34,31 @@ class Dataset:
     labels: NDArray[np.int64]  # indices into `classes`
     classes: list[str]
     groups: NDArray[np.int64]  # frames of one physical object share a number
+    files: NDArray[np.object_] | None = None  # each frame's path, or its row in an .npz
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def take(self, rows: NDArray[Any]) -> "Dataset":
         frames = large_arrays.take(self.frames, rows)
-        return Dataset(self.format, frames, self.labels[rows], self.classes, self.groups[rows])
+        files = None if self.files is None else self.files[rows]
+        return Dataset(self.format, frames, self.labels[rows], self.classes, self.groups[rows], files)
+
+    def name(self, row: int) -> str:
+        file = row if self.files is None else self.files[row]
+        return file if isinstance(file, str) else f"frame {file}"
 
     def joined(self, other: "Dataset") -> "Dataset":
         """With the frames of another set of the same classes."""
         frames, labels = large_arrays.concatenate([self.frames, other.frames]), np.r_[self.labels, other.labels]
-        return Dataset(
-            self.format, frames, labels, self.classes, np.r_[self.groups, other.groups + self.groups.max() + 1]
-        )
+        groups = np.r_[self.groups, other.groups + self.groups.max() + 1]
+        files = None if self.files is None or other.files is None else np.r_[self.files, other.files]
+        return Dataset(self.format, frames, labels, self.classes, groups, files)
 
     def only(self, classes: Sequence[str]) -> "Dataset":
         """The frames of the given classes, numbered in that order."""
         numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])[self.labels]
-        renumbered = Dataset(self.format, self.frames, numbers, list(classes), self.groups)
+        renumbered = Dataset(self.format, self.frames, numbers, list(classes), self.groups, self.files)
         return renumbered if (numbers >= 0).all() else renumbered.take(numbers >= 0)
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
@@ -73,11 +76,14 @@ class Dataset:
         return self.take(~held[group_of_row]), self.take(held[group_of_row])
 
 
-def load(path: Path, frame_format: FrameFormat | FormatChooser) -> Dataset:
-    """Read DATA. A folder with images but no class folders, or an .npz with no labels, is a single class."""
+def load(path: Path, frame_format: FrameFormat | FormatChooser, splits: Sequence[Split] = ()) -> Dataset:
+    """Read DATA. A folder with images but no class folders, or an .npz with no labels, is a single class.
+
+    From a folder of splits, the first of `splits` that it has is read.
+    """
     choose = frame_format if callable(frame_format) else lambda shapes: frame_format
     if path.is_dir():
-        return _load_folder(path, choose)
+        return _load_folder(_wanted_split(path, splits), choose)
     arrays = read_npz(path)
     pixels = arrays["images"]
     labels = arrays.get("labels", np.zeros(len(pixels), np.int64))
@@ -93,9 +99,12 @@ def load(path: Path, frame_format: FrameFormat | FormatChooser) -> Dataset:
     if labels.dtype.kind not in "iu" or not 0 <= labels.min() <= labels.max() < len(classes):
         raise InputError(f"{path}: `labels` must be integers from 0 to {len(classes) - 1}, indices into `classes`")
     chosen = choose([images.to_uint8(pixels[0]).shape])
-    numbered_groups = np.unique(groups, return_inverse=True)[1]
+    # An object has one class, so a number that several classes use stands for several objects.
+    numbered_groups = np.unique(groups, return_inverse=True)[1] * len(classes) + labels.astype(np.int64)
     frames = large_arrays.filled((len(pixels), *chosen.shape), np.uint8, lambda rows: chosen.fit_all(pixels[rows]))
-    return Dataset(chosen, frames, labels.astype(np.int64), classes, numbered_groups)
+    return Dataset(
+        chosen, frames, labels.astype(np.int64), classes, numbered_groups, np.arange(len(frames)).astype(object)
+    )
 
 
 def read_npz(path: Path) -> dict[str, NDArray[Any]]:
@@ -133,39 +142,18 @@ def _read_array(archive: Any, name: str) -> NDArray[Any]:
         return array.T if fortran_order else array
 
 
-def _files_by_class(root: Path) -> dict[str, list[Path]]:
-    """A class is a folder under the root, after any wrappers such as GTSRB/Final_Training/Images."""
-    paths = images.find(root)
-    if paths and all(_CHIP_NAME.fullmatch(path.stem) for path in paths):
-        names = sorted({path.parent.name for path in paths})
-        return {name: [path for path in paths if path.parent.name == name] for name in names}
-    while True:
-        folders = sorted(path for path in root.iterdir() if path.is_dir() and not images.is_clutter(path.name))
-        loose = [path for path in paths if path.parent == root]
-        if len(folders) != 1 or loose:
-            break
-        root = folders[0]
-    if len(folders) < 2:
-        return {root.resolve().name: paths}
-    if loose:
-        raise InputError(f"{loose[0]} lies beside the class folders; move it into one, or out of {root}")
-    if all(_SPLIT_NAME.fullmatch(folder.name) for folder in folders):
-        likeliest = max(folders, key=lambda folder: "train" in folder.name.lower())
-        raise InputError(f"{root} holds splits, not classes; give one of them, such as {likeliest}")
-    by_class: dict[str, list[Path]] = {folder.name: [] for folder in folders}
-    for path in paths:
-        by_class[path.parts[len(root.parts)]].append(path)
-    return by_class
-
-
-def _group_of(path: Path) -> str:
-    if track := _TRACK_NAME.fullmatch(path.stem):
-        return str(path.with_name(track[1]))
-    return path.name if _CHIP_NAME.fullmatch(path.stem) else str(path)  # a chip has one name in both scalings
+def _wanted_split(root: Path, wanted: Sequence[Split]) -> Path:
+    if not (found := layouts.splits(root)):
+        return root
+    for split in wanted:
+        if split in found:
+            log.info("%s holds splits: using %s", root, found[split])
+            return found[split]
+    raise InputError(f"{root} holds splits, not classes; give one of them, such as {list(found.values())[-1]}")
 
 
 def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
-    by_class = _files_by_class(root)
+    by_class = layouts.files_by_class(root)
     files = [(label, path) for label, paths in enumerate(by_class.values()) for path in paths]
     sample = (next(images.read_pages(path)) for _, path in files[:: max(1, len(files) // _SHAPE_SAMPLE_SIZE)])
     first_pages = [page if isinstance(page, InputError) else page.shape for page in sample]
@@ -177,7 +165,7 @@ def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
 
     frames = large_arrays.empty((sum(images.count_pages(path) for _, path in files), *chosen.shape))
     labels: list[int] = []
-    groups = []
+    groups, names = [], []
     for label, path in files:
         for number, page in enumerate(images.read_pages(path)):
             if isinstance(page, InputError):
@@ -185,6 +173,8 @@ def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
                 continue
             frames[len(labels)] = chosen.fit(page)
             labels.append(label)
-            groups.append(_group_of(path))
+            groups.append(layouts.group_of(path))
+            names.append(f"{path}, page {number}" if number else str(path))
     classes = [unicodedata.normalize("NFC", name) for name in by_class]
-    return Dataset(chosen, frames[: len(labels)], np.array(labels), classes, np.unique(groups, return_inverse=True)[1])
+    numbered_groups = np.unique(groups, return_inverse=True)[1]
+    return Dataset(chosen, frames[: len(labels)], np.array(labels), classes, numbered_groups, np.array(names, object))

@@ -29,14 +29,17 @@ _TIMING_S = 0.3
 def in_order(
     bundle: Bundle, entry: Entry, max_batch: int, offered: Sequence[Precision], ranges: dict[str, Ranges]
 ) -> list[Precision]:
-    """The two narrowest race. The thresholds' own precision, or else the more exact, yields only to a clear gain."""
+    """The two narrowest race. The thresholds' own precision, or else the more exact, yields only to a clear gain.
+
+    A first calibration does not race: if INT8 lost on the machine that trains, no device would be offered it.
+    """
     if pinned := _pinned():
         return sorted(offered, key=lambda each: [*pinned, each].index(each))
-    if len(offered) < 2:
+    found = bundle.manifest.calibration
+    if len(offered) < 2 or not found:
         return list(offered)
     narrow, wide, *rest = offered
-    found = bundle.manifest.calibration
-    holder, challenger = (narrow, wide) if found and found.precision == narrow else (wide, narrow)
+    holder, challenger = (narrow, wide) if found.precision == narrow else (wide, narrow)
     with closing(entry.backend_class().for_probing(bundle.manifest.frame.shape, [max_batch])) as backend:
         seconds = _remembered_seconds(bundle, backend, (narrow, wide), ranges)
     if seconds and seconds[challenger] * CLEAR_GAIN < seconds[holder]:

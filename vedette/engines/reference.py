@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 MAX_CHANGED_SHARE = 0.02
 # Errors are in spreads of their score.
-MAX_MEAN_ERROR = 0.1
+MAX_MEAN_ERROR = {"int8": 0.1, "fp16": 0.05, "fp32": 0.05}
 MAX_ROW_ERROR = {"int8": 1.5, "fp16": 0.5, "fp32": 0.5}
 _MAX_LOGIT_ERROR = 0.15  # one class's root mean square, in the spread of all logits
 _MAX_SLOT_GAP = 0.2  # between copies of one frame in one batch
@@ -100,7 +100,7 @@ def check(cascade: Cascade, reference: Reference | None = None) -> Agreement:
     actual, votes = cascade.score(reference.frames)  # not `judge`, in which a broken tier could hide behind a sound one
     if (outputs := votes.logits.shape[2]) != len(classes := bundle.manifest.classes):
         raise BundleError(f"{bundle.folder} names {len(classes)} classes, but its members have {outputs}")
-    agreement = compare(actual, reference, MAX_MEAN_ERROR, row_limit(cascade))
+    agreement = compare(actual, reference, mean_limit(cascade), row_limit(cascade))
     if reference.logits is not None:
         _compare_logits(votes.logits.mean(axis=1), reference.logits, classes)
     if bucket_fault:
@@ -161,13 +161,17 @@ def _in_batches(cascade: Cascade, frames: Pixels, size: int) -> Scorecard:
 def _check_bucket(cascade: Cascade, reference: Reference, size: int) -> None:
     sample = reference.take(np.resize(np.arange(len(reference.frames)), size * math.ceil(_FRAMES_PER_BUCKET / size)))
     actual = _in_batches(cascade, sample.frames, size)
-    compare(actual, sample, 2 * MAX_MEAN_ERROR, row_limit(cascade))  # looser, because the mean is of fewer frames
+    compare(actual, sample, 2 * mean_limit(cascade), row_limit(cascade))  # looser, because the mean is of fewer frames
     if size > 1:
         copies = reference.take(np.full(size, np.argmax(reference.card.scores["confidence"])))
         card = cascade.score(copies.frames)[0]
         gaps = replace(copies, card=card.take(np.zeros(size, np.intp))).errors(card).max(axis=0)
         if gaps.max() > _MAX_SLOT_GAP or copies.relabelled(card).any():
             raise _StrayedError(f"copies of one frame differ from slot to slot, by {gaps.max():.2f} spreads")
+
+
+def mean_limit(cascade: Cascade) -> float:
+    return MAX_MEAN_ERROR[str(cascade.options.precision)]
 
 
 def row_limit(cascade: Cascade) -> float:

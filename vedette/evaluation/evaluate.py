@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from vedette.bundle import ENSEMBLE_CHECKS, Check
 from vedette.calibration import thresholds
 from vedette.calibration.fit import shares_of
-from vedette.calibration.measure import score
 from vedette.calibration.metrics import Separation, separation
+from vedette.calibration.serving_engines import finite_scores
 from vedette.data import large_arrays
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
@@ -49,8 +49,7 @@ class Evaluation:
         self.frames = large_arrays.concatenate([known.frames, unknown])
         self.truth = np.r_[_labels_in(bundle.manifest.classes, known), np.full(len(unknown), -1)]
         self.is_known = self.truth >= 0
-        scored = score(cascade, self.frames)
-        self.complete, self.votes = scored.card, scored.votes
+        self.complete, self.votes = finite_scores(cascade, self.frames)
         self.served = cascade.judge(self.frames, bundle.calibration.thresholds)
         self.is_right = self.complete.labels == self.truth
         self.checks = list(bundle.calibration.thresholds)

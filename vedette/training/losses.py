@@ -1,5 +1,7 @@
 """Training losses. A negative label marks a confuser."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,7 +16,19 @@ def entropic_open_set(logits: Tensor, labels: Tensor) -> Tensor:
     return -torch.where(labels >= 0, of_label, log_probabilities.mean(dim=1))
 
 
-def objectosphere(logits: Tensor, features: Tensor, labels: Tensor, radius: float, weight: float) -> Tensor:
+def with_unknown_class(logits: Tensor, labels: Tensor) -> Tensor:
+    """For each frame, the cross-entropy with confusers as the last of N + 1 classes."""
+    return functional.cross_entropy(logits.float(), labels.where(labels >= 0, logits.shape[1] - 1), reduction="none")
+
+
+def objectosphere(
+    logits: Tensor,
+    features: Tensor,
+    labels: Tensor,
+    radius: float,
+    weight: float,
+    label_loss: Callable[[Tensor, Tensor], Tensor] = entropic_open_set,
+) -> Tensor:
     """Dhamija, Günther and Boult, Reducing Network Agnostophobia, 2018. With F the features:
 
     known      entropic open-set loss + weight · max(radius − ‖F‖, 0)²
@@ -22,7 +36,7 @@ def objectosphere(logits: Tensor, features: Tensor, labels: Tensor, radius: floa
     """
     magnitude = features.float().norm(dim=1)
     misplacement = torch.where(labels >= 0, (radius - magnitude).clamp(min=0), magnitude)
-    return (entropic_open_set(logits, labels) + weight * misplacement**2).mean()
+    return (label_loss(logits, labels) + weight * misplacement**2).mean()
 
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.calibration import thresholds
-from vedette.calibration.calibrate import DEFAULT_KEEP
-from vedette.calibration.fit import least_cuts
-from vedette.data import datasets, large_arrays
+from vedette.calibration.fit import check_enough_frames, least_cuts
+from vedette.data import copies, datasets, large_arrays, layouts
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.images import Pixels
@@ -22,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _CALIBRATION_SHARES = 0.12, 0.3  # the default is as little as `keep` allows, within these
 _FEWEST_CALIBRATION_FRAMES, _AMPLE_CALIBRATION_FRAMES = 12, 20_000  # which bend those limits
+_AUTO_KEEP_TO_SUPPORT = 0.98  # the 499 frames that 0.99 takes are better spent on training, in a small set
 _CONFUSER_WEIGHT = 0.2  # of all known frames'
 _MOST_MEASURED_WEIGHT = 0.3
 _MEASURED_REPEATS = 40
@@ -35,7 +35,11 @@ class Material:
     confusers: Pixels  # in-library: real images to be called unknown
     calibration: Dataset
     fusion: Dataset | None  # held out from both the members and the thresholds
-    keep: float
+
+    def distinct_pictures(self) -> list[int]:
+        """For each class, in the training frames."""
+        labels, groups = self.training.labels, self.training.groups
+        return [len(np.unique(groups[labels == label])) for label in range(len(self.training.classes))]
 
     def sampling_weights(self) -> NDArray[np.float64]:
         """For the training frames, then the confusers. Rare classes and measured frames are drawn more often."""
@@ -53,9 +57,9 @@ class Material:
 def gather(
     recipe: Recipe, data: Path, confusers: Path | None, measured: Path | None, measured_frames: int | None
 ) -> Material:
-    if recipe.keep is not None:
+    if recipe.keep != "auto":
         thresholds.check_keep(recipe.keep)
-    everything = datasets.load(data, recipe.frame_format)
+    everything = datasets.load(data, recipe.frame_format, ["train"])
     classes = recipe.classes or [name for name in everything.classes if name not in recipe.confuser_classes]
     _check_classes(everything, classes, recipe.confuser_classes, data)
     known = everything.only(classes)
@@ -63,13 +67,17 @@ def gather(
     if confusers:
         confuser_frames.append(datasets.load(confusers, known.format).frames)
 
-    training, held_out, keep = _split(recipe, known)
+    training, held_out = _split(recipe, known, layouts.splits(data).get("val"))
     fusion, calibration = held_out.split(0.5, recipe.seed) if recipe.fusion == "weighted" else (None, held_out)
     if fusion is not None and len(absent := np.setdiff1d(training.labels, fusion.labels)):
         # Too rare to hold a group out twice. Frames that the members saw are better than a class never predicted.
         rare = training.take(np.isin(training.labels, absent))
         fusion = fusion.joined(sample_by_class(rare, min(len(rare), _STAND_IN_FRAMES * len(absent)), recipe.seed))
-    keep = _feasible_keep(recipe, len(calibration), keep)
+    try:  # before training, rather than after it
+        check_enough_frames(len(calibration), recipe.keep, _least_cuts(recipe))
+    except InputError as error:
+        pictures = sum(len(np.unique(each.groups)) for each in (training, held_out))
+        raise InputError(f"too few images, with {pictures:,} distinct pictures among them: {error}") from None
 
     synthetic_count = len(training)
     if measured:
@@ -82,7 +90,7 @@ def gather(
     elif measured_frames is not None:
         raise InputError("--measured-frames says how many frames to take from --measured DATA; give that too")
     is_measured = np.arange(len(training)) >= synthetic_count
-    return Material(training, is_measured, large_arrays.concatenate(confuser_frames), calibration, fusion, keep)
+    return Material(training, is_measured, large_arrays.concatenate(confuser_frames), calibration, fusion)
 
 
 def sample_by_class(data: Dataset, count: int, seed: int) -> Dataset:
@@ -117,8 +125,12 @@ def _least_cuts(recipe: Recipe) -> int:
     return least_cuts(guards, True, recipe.members.count > 1 and recipe.fusion == "average")
 
 
-def _split(recipe: Recipe, known: Dataset) -> tuple[Dataset, Dataset, float]:
-    keep = recipe.keep or DEFAULT_KEEP
+def _split(recipe: Recipe, known: Dataset, validation: Path | None) -> tuple[Dataset, Dataset]:
+    """(to train on, held out), with no picture on both sides."""
+    if validation:
+        return _given_split(known, datasets.load(validation, known.format).only(known.classes), validation)
+    known = copies.grouped(known)
+    keep = _AUTO_KEEP_TO_SUPPORT if recipe.keep == "auto" else recipe.keep
     # Sized for the most checks that there can be, so that adding members or guards later leaves the split as it is.
     needed_share = (thresholds.frames_needed(keep, least_cuts(2, True, True)) + 1) / len(known)
     needed_share *= 2 if recipe.fusion == "weighted" else 1
@@ -127,21 +139,14 @@ def _split(recipe: Recipe, known: Dataset) -> tuple[Dataset, Dataset, float]:
     share = recipe.calibration_share or min(
         most, max(least, math.ceil(100 * needed_share) / 100 if needed_share > least else 0)
     )
-    return *known.split(share, recipe.seed), keep
+    return known.split(share, recipe.seed)
 
 
-def _feasible_keep(recipe: Recipe, frames: int, keep: float) -> float:
-    """Found out before training rather than after it. Only the default gives way."""
-    cuts = _least_cuts(recipe)
-    try:
-        thresholds.cuts_allowed(frames, keep, cuts)
-    except InputError as error:
-        best = thresholds.highest_keep(frames, cuts)
-        if recipe.keep or best < 0.5:
-            raise InputError(f"too few images: {error}") from None
-        log.warning(
-            "promising to keep %g%% of known frames, not %g%%: that needs %d calibration frames, and there are %d",
-            *(100 * best, 100 * keep, thresholds.frames_needed(keep, cuts), frames),
-        )
-        return best
-    return keep
+def _given_split(training: Dataset, validation: Dataset, path: Path) -> tuple[Dataset, Dataset]:
+    if not len(validation):
+        raise InputError(f"{path} has none of the training split's classes; they are matched by name")
+    both = copies.grouped(training.joined(validation))
+    is_training = np.arange(len(both)) < len(training)
+    is_held_out = ~np.isin(both.groups, both.groups[is_training])
+    log.info("calibrating on %s, less %d near copies of training images", path, len(validation) - is_held_out.sum())
+    return both.take(is_training), both.take(is_held_out)

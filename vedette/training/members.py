@@ -1,6 +1,7 @@
 """One member of the ensemble: a ResNet-18 trained with the Objectosphere loss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,36 +12,48 @@ from vedette.training.loop import Run, as_pixels, draw, fetch
 from vedette.training.networks import Member
 from vedette.training.recipe import Augmentation, MemberSettings
 
-_GENERATED_SHARE = 1 / 8
+_GENERATED_SHARE = 3 / 32
 _CLOSENESS_FRAMES_PER_CLASS = 400
 
 
+class Lessons(NamedTuple):
+    """What a member learns from."""
+
+    frames: Tensor
+    labels: Tensor  # -1 for in-library confusers
+    weights: Tensor  # how often each frame is drawn
+    generated: Tensor
+    lookalikes: Tensor
+
+
 def fit_member(
-    run: Run,
-    create: Callable[[], Member],
-    frames: Tensor,
-    labels: Tensor,
-    weights: Tensor,
-    generated: Tensor,
-    settings: MemberSettings,
-    limits: Augmentation,
+    run: Run, create: Callable[[], Member], lessons: Lessons, settings: MemberSettings, limits: Augmentation
 ) -> Member:
-    """`labels` are -1 for in-library confusers; `weights` say how often each frame is drawn."""
     network, rng = run.create(create)
-    generated_count = max(1, round(settings.batch_size * _GENERATED_SHARE))
-    real_count = settings.batch_size - generated_count
-    batches = iter(torch.multinomial(weights, run.steps * real_count, True, generator=rng).split(real_count))
+    frames, labels = lessons.frames, lessons.labels
+    made = [(lessons.generated, max(1, round(settings.batch_size * _GENERATED_SHARE)))]
+    made += [(lessons.lookalikes, round(settings.batch_size * settings.lookalikes))] if len(lessons.lookalikes) else []
+    real_count = settings.batch_size - sum(count for _, count in made)
+    batches = iter(torch.multinomial(lessons.weights, run.steps * real_count, True, generator=rng).split(real_count))
 
     def loss() -> Tensor:
         rows = next(batches)
-        batch = torch.cat([fetch(frames, rows), draw(generated, generated_count, rng)])
-        truth = torch.cat([labels[rows], labels.new_full((generated_count,), -1)])
+        batch = torch.cat([fetch(frames, rows), *(draw(pool, count, rng) for pool, count in made)])
+        truth = torch.cat([labels[rows], labels.new_full((len(batch) - real_count,), -1)])
         features = network.embed(augment(batch, limits, rng))
-        return losses.objectosphere(network.head(features), features, truth, settings.radius, settings.magnitude_weight)
+        logits, label_loss = network.head(features), losses.entropic_open_set
+        if network.unknown:
+            logits, label_loss = torch.cat([logits, network.unknown(features)], 1), losses.with_unknown_class
+        return losses.objectosphere(logits, features, truth, settings.radius, settings.magnitude_weight, label_loss)
 
     run.optimise(network, loss, settings.learning_rate)
-    by_class = (torch.nonzero(labels == label)[:, 0] for label in range(network.head.out_features))
-    sample = torch.cat([rows[:: -(-len(rows) // _CLOSENESS_FRAMES_PER_CLASS)] for rows in by_class])
+    sample = rows_of_each(labels, range(network.head.out_features), _CLOSENESS_FRAMES_PER_CLASS)
     pooled = torch.cat([network.pool(as_pixels(fetch(frames, rows))) for rows in sample.split(settings.batch_size)])
     network.closeness.fit(pooled, labels[sample])
     return network
+
+
+def rows_of_each(labels: Tensor, classes: Iterable[int], most: int) -> Tensor:
+    """At most so many of each class, evenly spaced."""
+    by_class = (torch.nonzero(labels == label)[:, 0] for label in classes)
+    return torch.cat([rows[:: -(-len(rows) // most)] for rows in by_class])

@@ -73,7 +73,7 @@ class Member(nn.Module):
     `width` 64 with the `quarter` stem is the original. The other stems suit small frames.
     """
 
-    def __init__(self, channels: int, classes: int, width: int, stem: Stem) -> None:
+    def __init__(self, channels: int, classes: int, width: int, stem: Stem, unknown_class: bool = False) -> None:
         super().__init__()
         kernel, stride = {"fine": (3, 1), "half": (5, 2), "quarter": (7, 2)}[stem]
         self.trunk = _conv(channels, width, kernel, stride)
@@ -84,6 +84,7 @@ class Member(nn.Module):
             self.trunk.extend([_Block(inputs, 2 * inputs, 2), _Block(2 * inputs, 2 * inputs, 1)])
         self.features = nn.Linear(8 * width, FEATURES)
         self.head = nn.Linear(FEATURES, classes, bias=False)
+        self.unknown = nn.Linear(FEATURES, 1) if unknown_class else None  # the (N+1)th logit
         self.closeness = Closeness(8 * width, classes)
 
     def pool(self, pixels: Tensor) -> Tensor:
@@ -97,7 +98,11 @@ class Member(nn.Module):
         pooled = self.pool(pixels)
         features = self.features(pooled)
         logits = self.head(features)
-        return logits, features.norm(dim=1), self.closeness(pooled, logits.argmax(1))
+        closeness = self.closeness(pooled, logits.argmax(1))
+        if self.unknown:
+            is_known = torch.cat([logits, self.unknown(features)], 1).softmax(1)[:, :-1].sum(1)
+            closeness = closeness + is_known.clamp(min=1e-6).log()
+        return logits, features.norm(dim=1), closeness
 
 
 class Autoencoder(nn.Module):

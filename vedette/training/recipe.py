@@ -49,7 +49,9 @@ class MemberSettings(Settings, frozen=True):
     batch_size: Annotated[int, msgspec.Meta(ge=8)] = 128
     learning_rate: Positive = 0.03
     radius: Positive = 50.0  # Objectosphere's ξ
-    magnitude_weight: Positive = 1e-4  # Objectosphere's λ
+    magnitude_weight: Positive = 3e-5  # Objectosphere's λ
+    lookalikes: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.16  # the share of a batch that is made look-alikes
+    unknown_class: bool = False  # confusers are an (N+1)th class
 
 
 class WatchdogSettings(Settings, frozen=True):
@@ -68,7 +70,8 @@ class Recipe(Settings, frozen=True):
     resize: ResizeMethod = "area"
     classes: list[str] | None = None  # by default, all but the confuser classes
     confuser_classes: list[str] = []
-    keep: OpenShare | None = None
+    keep: OpenShare | Literal["auto"] = "auto"
+    probes: bool = True
     calibration_share: OpenShare | None = None
     fusion: Literal["average", "weighted"] = "average"
     members: MemberSettings = MemberSettings()

@@ -2,20 +2,21 @@
 
 import logging
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
-from torch import nn
+from msgspec import UNSET
 
-from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, StoredFile, store, store_arrays
-from vedette.calibration.calibrate import calibrate
+from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, StoredFile, store, store_arrays, writing
+from vedette.calibration.calibrate import calibrate, change_keep
 from vedette.data import confusers
 from vedette.errors import InputError
 from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, MemberGraph, to_onnx
 from vedette.progress import progress
-from vedette.training import material, weighted_fusion, weights
+from vedette.training import material, probes, weighted_fusion, weights
 from vedette.training.loop import Run, as_pixels
+from vedette.training.networks import Member
 from vedette.training.recipe import Recipe
 from vedette.training.trainer import Trainer, member_name
 
@@ -39,23 +40,30 @@ def train(
     if (folder / MANIFEST_NAME).exists() and not any((folder / weights.FOLDER_NAME).glob("*.safetensors")):
         raise InputError(f"{folder} holds a bundle with no training to resume; choose another --out, or delete it")
     (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(folder / weights.FOLDER_NAME / ".lock", timeout=0):
-            return _train(folder, recipe, gathered)
-    except Timeout:
-        raise InputError(f"another training is writing to {folder}; wait for it, or choose another --out") from None
+    with writing(folder):
+        return _train(folder, recipe, gathered)
 
 
 def _train(folder: Path, recipe: Recipe, gathered: material.Material) -> Bundle:
     training = gathered.training
     trainer = Trainer(folder, recipe, gathered)
     log.info(
-        "%d classes at %d×%d %s: %d frames to train on, %d confusers, %d to calibrate on; %d of %d networks to train",
+        "%d classes at %d×%d %s: %d frames to train on (%d distinct), %d confusers, %d to calibrate on;"
+        " %d of %d networks to train",
         *(len(training.classes), training.format.width, training.format.height, training.format.color, len(training)),
-        *(len(gathered.confusers), len(gathered.calibration), len(trainer.unfinished), len(trainer.checkpoints)),
+        *(sum(gathered.distinct_pictures()), len(gathered.confusers), len(gathered.calibration)),
+        *(len(trainer.unfinished), len(trainer.checkpoints)),
     )
-    networks = {name: network.cpu() for name, network in trainer.networks().items()}
     names = [member_name(index) for index in range(recipe.members.count)]
+    before = Bundle.open(folder) if (folder / MANIFEST_NAME).exists() else None
+    if before and not trainer.unfinished and _is_made_of(before, names, recipe):
+        if recipe.keep in ("auto", before.calibration.keep):
+            log.info("%s is already trained, and keeps its calibration", folder)
+            return before
+        return change_keep(before, recipe.keep)
+
+    networks = {name: network.cpu() for name, network in trainer.networks().items()}
+    trained_probes = [(cast(Member, networks.pop(name)), left_out) for name, left_out in trainer.left_out.items()]
 
     sample = training.frames[np.linspace(0, len(training) - 1, _EXPORT_CHECK_FRAMES).astype(int)]
     graphs = {}
@@ -65,6 +73,7 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material) -> Bundle:
             graphs[name] = store(folder, name, "onnx", to_onnx(wrapper(network), sample))
             advance(1)
 
+    members = [cast(Member, networks[name]) for name in names]
     manifest = Manifest(
         frame=training.format,
         classes=training.classes,
@@ -73,12 +82,28 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material) -> Bundle:
         gate=graphs.get("gate"),
         members=[graphs[name] for name in names],
         objectosphere=True,
-        fusion=_fit_fusion(folder, [networks[name] for name in names], gathered, recipe.seed),
+        fusion=_fit_fusion(folder, members, gathered, recipe.seed),
+        training_pictures=gathered.distinct_pictures(),
+        lookalike_ranks=probes.lookalike_ranks(trained_probes, members, training, gathered.calibration) or UNSET,
     )
-    return calibrate(Bundle(folder, manifest), gathered.calibration, keep=gathered.keep)
+    trained = calibrate(Bundle(folder, manifest), gathered.calibration, keep=recipe.keep)
+    if before:
+        log.warning(
+            "the networks changed, so the thresholds are now from the training data: calibrate again for any site,"
+            " or go back with `vedette calibrate %s --restore %s`",
+            *(folder, before.id),
+        )
+    return trained
 
 
-def _fit_fusion(folder: Path, members: list[nn.Module], gathered: material.Material, seed: int) -> StoredFile | None:
+def _is_made_of(bundle: Bundle, members: list[str], recipe: Recipe) -> bool:
+    manifest, guards = bundle.manifest, recipe.watchdog
+    wanted = {*members, *["autoencoder"] * guards.autoencoder, *["gate"] * guards.gate}
+    same_networks = {graph.name.partition(".")[0] for graph in manifest.graphs} == wanted
+    return bool(manifest.calibration) and same_networks and bool(manifest.fusion) == (recipe.fusion == "weighted")
+
+
+def _fit_fusion(folder: Path, members: list[Member], gathered: material.Material, seed: int) -> StoredFile | None:
     known = gathered.fusion
     if known is None:
         return None

@@ -12,16 +12,17 @@ from msgspec.structs import replace
 from torch import nn
 
 from vedette.cores import thread_count
-from vedette.data import confusers, large_arrays
+from vedette.data import confusers, faults, large_arrays, lookalikes
 from vedette.progress import progress
-from vedette.training import losses, watchdog
+from vedette.training import losses, probes, watchdog
 from vedette.training.loop import Network, Run
 from vedette.training.material import Material
-from vedette.training.members import fit_member
+from vedette.training.members import Lessons, fit_member
 from vedette.training.networks import Autoencoder, Gate, Generator, Member
 from vedette.training.recipe import Recipe
 from vedette.training.weights import Checkpoint, fingerprint
 
+_METHOD = 2  # weights from an earlier way of training cannot be mixed with these
 _GENERATED_BYTES = 64 * 2**20
 _MOST_GENERATED = 20_000
 _GUARD_STEP_COST = 0.5  # against a member's step, for the time left
@@ -44,10 +45,13 @@ class Trainer:
 
         guards, members, training = recipe.watchdog, recipe.members, material.training
         assert guards.steps and members.steps
-        data = fingerprint(training.frames, training.labels, training.classes, material.confusers, recipe.seed)
+        data = fingerprint(_METHOD, training.frames, training.labels, training.classes, material.confusers, recipe.seed)
         of_autoencoder = fingerprint(data, replace(guards, gate=True))
         of_member = fingerprint(data, replace(members, count=1), recipe.augmentation)
         plan = {member_name(index): (members.steps, of_member) for index in range(members.count)}
+        folds = probes.folds(len(training.classes), recipe.seed) if recipe.probes else []
+        self.left_out = {f"probe-{index}": fold for index, fold in enumerate(folds)}
+        plan |= dict.fromkeys(self.left_out, (probes.steps(members.steps), of_member))
         if guards.autoencoder:
             plan["autoencoder"] = guards.steps, of_autoencoder
         if guards.autoencoder and guards.gate:
@@ -63,7 +67,8 @@ class Trainer:
         if self.unfinished:
             self._load_tensors()
         jobs: list[Callable[[], dict[str, nn.Module]]] = [self._guards]
-        jobs += [partial(self._member, index) for index in range(self.recipe.members.count)]
+        jobs += [partial(self._member, member_name(index), []) for index in range(self.recipe.members.count)]
+        jobs += [partial(self._member, name, left_out) for name, left_out in self.left_out.items()]
         workers = 1 if self.device.type == "cuda" else min(thread_count(), len(jobs))
         work = sum(self.steps[name] * _step_cost(name) for name in self.unfinished)
         threads_before = torch.get_num_threads()
@@ -91,13 +96,20 @@ class Trainer:
         training, in_library = self.material.training, self.material.confusers
         count = min(_MOST_GENERATED, 2 * len(training), max(1000, _GENERATED_BYTES // training.frames[0].nbytes))
         self.generated = self._tensor(confusers.generate(training.frames, count, self.recipe.seed + 1))
+        # Not for the autoencoder, which cannot help rebuilding a blurred frame if it rebuilds the sharp one.
+        self.broken = self._tensor(faults.make(training.frames, count // 3, self.recipe.seed + 3))
         frames = large_arrays.concatenate([training.frames, in_library]) if len(in_library) else training.frames
         # Frames that may not fit on the GPU stay where they are, and cross a batch at a time.
         fits = frames.nbytes <= large_arrays.MOST_IN_MEMORY_BYTES
         self.frames = self._tensor(frames) if fits else torch.from_numpy(frames)
-        self.labels = self._tensor([*training.labels.tolist(), *[-1] * len(in_library)])
+        labels = self._tensor([*training.labels.tolist(), *[-1] * len(in_library)])
         self.known = self.frames[: len(training)]
-        self.weights = self._tensor(self.material.sampling_weights())
+        made, sources = lookalikes.make(training, count, self.recipe.seed + 2)
+        self.lookalike_sources = self._tensor(sources)
+        weights = self._tensor(self.material.sampling_weights())
+        self.lessons = Lessons(
+            self.frames, labels, weights, torch.cat([self.generated, self.broken]), self._tensor(made)
+        )
 
     def _tensor(self, values: object) -> torch.Tensor:
         return torch.as_tensor(values, device=self.device)
@@ -108,13 +120,14 @@ class Trainer:
         run = self.run(name, self.steps[name])
         return self.checkpoints[name].load_or_fit(lambda: run.create(create)[0], lambda: fit(run, create))
 
-    def _member(self, index: int) -> dict[str, nn.Module]:
-        settings, limits, name = self.recipe.members, self.recipe.augmentation, member_name(index)
+    def _member(self, name: str, left_out: list[int]) -> dict[str, nn.Module]:
+        settings, classes = self.recipe.members, len(self.material.training.classes) - len(left_out)
         assert settings.stem
-        create = partial(Member, self.shape[2], len(self.material.training.classes), settings.width, settings.stem)
+        create = partial(Member, self.shape[2], classes, settings.width, settings.stem, settings.unknown_class)
 
         def fit(run: Run, create: Callable[[], Member]) -> Member:
-            return fit_member(run, create, self.frames, self.labels, self.weights, self.generated, settings, limits)
+            lessons = probes.without(left_out, self.lessons, self.lookalike_sources) if left_out else self.lessons
+            return fit_member(run, create, lessons, settings, self.recipe.augmentation)
 
         return {name: self._obtain(name, create, fit)}
 
@@ -139,7 +152,7 @@ class Trainer:
     def _fakes(self, autoencoder: Autoencoder | None) -> torch.Tensor:
         """What the gate learns to refuse: the confusers, and some of them moved just past the autoencoder."""
         if autoencoder is None:
-            return self.generated
+            return torch.cat([self.generated, self.broken])
         sample = self.known[:: 1 + len(self.known) // 4000].to(self.device)
         scores = watchdog.similarities(autoencoder, sample, self.similarity)
         aim = float(scores.quantile(_THRESHOLD_QUANTILE) + _AIM_ABOVE_THRESHOLD * scores.std())
@@ -149,8 +162,8 @@ class Trainer:
             lambda run, create: watchdog.fit_generator(run, create, autoencoder, self.generated, self.similarity, aim),
         )
         near = watchdog.boundary_images(generator, autoencoder, self.generated[::3], self.similarity, aim)
-        return torch.cat([self.generated, near])
+        return torch.cat([self.generated, self.broken, near])
 
 
 def _step_cost(name: str) -> float:
-    return 1 if name.startswith("member") else _GUARD_STEP_COST
+    return 1 if name.startswith(("member", "probe")) else _GUARD_STEP_COST

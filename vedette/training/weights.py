@@ -46,7 +46,8 @@ class Checkpoint:
             raise InputError(f"{self.path} is damaged ({error}); delete it to train that network again") from error
         if not same:
             raise InputError(
-                f"{self.path} was trained on other data or settings; choose another --out, or delete {self.path.parent}"
+                f"{self.path} was trained on other data, with other settings or by an earlier release;"
+                f" choose another --out, or delete {self.path.parent}"
             )
         return True
 

@@ -79,7 +79,7 @@ def test_a_bundle_with_no_gate_of_its_own_refuses_a_failed_camera(tmp_path, know
     frames[7] = 0  # one among the known frames must not open the gate to the rest
     calibrate(
         bundle,
-        Dataset(bundle.manifest.frame, frames, known_signs[1], [], np.arange(len(frames))),
+        Dataset(bundle.manifest.frame, frames, 0 * known_signs[1], ["site"], np.arange(len(frames))),
         engines=EngineOptions(precision="fp32"),
     )
     cascade = vedette.load(tmp_path)

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from tests.runtime.service import until
 from vedette import images
 from vedette.bundle import Bundle
+from vedette.calibration.evidence import Evidence
 from vedette.cli.main import app
 from vedette.errors import InputError
 from vedette.runtime.decision import Decision
@@ -111,7 +112,7 @@ def test_mistakes_are_named(tmp_path, save):
         save(tmp_path, [])
 
 
-def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundle_copy, known_signs, caplog):
+def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundle_copy, known_signs):
     from vedette.training import material, recipe
 
     folder, known = tmp_path / "rejected", tmp_path / "known.npz"
@@ -120,7 +121,6 @@ def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundl
     confusers = material.gather(recipe.Recipe(), known, folder, None, None).confusers
     assert sorted(confusers[:, 0, 0, 0]) == list(range(10))
 
-    caplog.set_level("INFO", "vedette")
     arguments = ["calibrate", bundle_copy, "--known", known, "--unknown", folder, "--keep", 0.95]
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
-    assert "of the 10 unknown frames" in caplog.text
+    assert len(Evidence.stored_in(Bundle.open(bundle_copy)).unknown.card.labels) == 10
