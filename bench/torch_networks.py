@@ -17,10 +17,8 @@ def _loaded(network: Network, bundle: Bundle, name: str) -> Network:
 def load_members(bundle: Bundle, recipe: Recipe) -> list[Member]:
     manifest = bundle.manifest
     settings = recipe.for_data(manifest.frame, 1).members
-    return [
-        _loaded(Member(manifest.frame.shape[2], len(manifest.classes), settings.width, settings.stem), bundle, name)
-        for name in (stored.name.partition(".")[0] for stored in manifest.members)
-    ]
+    shape = manifest.frame.shape[2], len(manifest.classes), settings.width, settings.stem, settings.unknown_class
+    return [_loaded(Member(*shape), bundle, stored.name.partition(".")[0]) for stored in manifest.members]
 
 
 def load_guards(bundle: Bundle, recipe: Recipe) -> tuple[Autoencoder, Gate]:

@@ -15,9 +15,10 @@ import numpy as np
 from msgspec.structs import replace
 
 import vedette
-from bench.protocols import detectors, tables
+from bench.protocols import detectors, robustness, tables
 from bench.protocols.data import PROTOCOLS, Protocol
 from vedette.bundle import ENSEMBLE_CHECKS, Bundle
+from vedette.data import datasets
 from vedette.evaluation.evaluate import Evaluation
 from vedette.storage import write_atomically
 from vedette.training import material, weights
@@ -25,13 +26,18 @@ from vedette.training.recipe import Recipe
 from vedette.training.train import train
 
 
-def variants(name: str, recipe: Recipe) -> dict[str, tuple[Recipe, str]]:
-    """Further bundles made of the same networks: each one's recipe, and the pattern of the weights that it shares."""
+def variants(name: str, recipe: Recipe) -> dict[str, tuple[Recipe, list[str]]]:
+    """Further bundles: each one's recipe, and the patterns of the weights that it shares."""
+    members = recipe.members
     if name.startswith("sim-to-real"):
-        return {"one member": (replace(recipe, members=replace(recipe.members, count=1)), "member-00.*")}
-    if name == "signs-full-width":
+        return {"one member": (replace(recipe, members=replace(members, count=1)), ["*.safetensors"])}
+    if name != "sar":
         return {}
-    return {"weighted fusion": (replace(recipe, fusion="weighted"), "*.safetensors")}
+    unknown_class = replace(recipe, probes=False, members=replace(members, unknown_class=True))
+    return {
+        "weighted fusion": (replace(recipe, fusion="weighted"), ["*.safetensors"]),
+        "unknown class": (unknown_class, ["autoencoder.*", "generator.*", "gate.*"]),
+    }
 
 
 def trained(protocol: Protocol, recipe: Recipe, data: Path, work: Path, folder: Path) -> Bundle:
@@ -44,13 +50,12 @@ def trained(protocol: Protocol, recipe: Recipe, data: Path, work: Path, folder: 
 
 
 def evaluated(protocol: Protocol, bundle: Bundle, data: Path, work: Path) -> Evaluation:
-    with vedette.load(bundle.folder, precision="int8") as cascade:
+    with vedette.load(bundle.folder) as cascade:
         return Evaluation(cascade, *protocol.test_frames(data, work, bundle.manifest))
 
 
-def run(name: str, data: Path, work: Path) -> dict[str, Any]:
+def run(name: str, recipe: Recipe, data: Path, work: Path) -> dict[str, Any]:
     protocol = PROTOCOLS[name]
-    recipe = protocol.recipe
     bundle = trained(protocol, recipe, data, work, work / name)
     evaluation = evaluated(protocol, bundle, data, work)
 
@@ -60,15 +65,20 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
     ablation = {title: evaluation.strictness_survived(checks) for title, checks in subsets.items()}
     ablation["cascade, with no ranking beyond the highest keep"] = evaluation.curves["cascade"].clip(min=0)
     measured = protocol.measured_file(data), protocol.measured_frames or None
-    training = material.gather(recipe, protocol.training_file(data, work), None, *measured).training
-    peers = detectors.scores(bundle, recipe, training, evaluation.frames)
+    gathered = material.gather(recipe, protocol.training_file(data, work), None, *measured)
+    peers = detectors.scores(bundle, recipe, gathered.training, evaluation.frames)
+    test, unknown = protocol.test_frames(data, work, bundle.manifest)
+    foreign = datasets.load(data / "cifar100.npz", bundle.manifest.frame).frames[::-1]
     brightness = evaluation.measure(evaluation.frames.mean(axis=(1, 2, 3))).auroc
 
     result = {
         "members": len(bundle.manifest.members),
         "keep": bundle.calibration.keep,
         "keep_interval": bundle.calibration.keep_interval,
+        "quality": bundle.manifest.quality,
         "summary": evaluation.summary(),
+        "faults": robustness.wrongly_labelled(bundle, test),
+        "pollution": robustness.accepted_after_pollution(bundle, gathered.calibration, foreign, unknown),
         "brightness_auroc": np.maximum(brightness, 1 - brightness).item(),
         "ablation": {title: evaluation.measure(scores) for title, scores in ablation.items()},
         "detectors": {title: evaluation.measure(scores) for title, scores in peers.items()},
@@ -77,7 +87,7 @@ def run(name: str, data: Path, work: Path) -> dict[str, Any]:
     for title, (other_recipe, shared) in variants(name, recipe).items():
         folder = work / f"{name}-{title.lower().replace(' ', '-')}"
         (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
-        for path in (bundle.folder / weights.FOLDER_NAME).glob(shared):
+        for path in (path for pattern in shared for path in (bundle.folder / weights.FOLDER_NAME).glob(pattern)):
             shutil.copy(path, folder / weights.FOLDER_NAME)
         other = trained(protocol, other_recipe, data, work, folder)
         result["variants"][title] = evaluated(protocol, other, data, work).summary()
@@ -89,15 +99,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(PROTOCOLS)}; by default all")
+    parser.add_argument("--members", type=int, help="in place of each recipe's")
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("vedette").setLevel(logging.INFO)
     arguments.work.mkdir(parents=True, exist_ok=True)
     results = {}
     for name in arguments.names or PROTOCOLS:
-        path = arguments.work / f"{name}.{weights.fingerprint(PROTOCOLS[name].recipe)[:8]}.json"
+        recipe = PROTOCOLS[name].recipe
+        recipe = replace(recipe, members=replace(recipe.members, count=arguments.members or recipe.members.count))
+        path = arguments.work / f"{name}.{weights.fingerprint(recipe)[:8]}.json"
         if not path.exists():
-            write_atomically(path, msgspec.json.format(msgspec.json.encode(run(name, arguments.data, arguments.work))))
+            result = run(name, recipe, arguments.data, arguments.work)
+            write_atomically(path, msgspec.json.format(msgspec.json.encode(result)))
         results[name] = json.loads(path.read_bytes())
     print(tables.markdown(results))
 

@@ -20,7 +20,7 @@ _RENDERS_PER_CLASS = 1200
 
 @dataclass(frozen=True)
 class Protocol:
-    recipe_name: str
+    recipe_name: str | None  # without one, the defaults
     training_file: Callable[[Path, Path], Path]  # from the data folder and the work folder
     test_file: Callable[[Path, Path], Path]
     unknown_files: tuple[str, ...] = ()  # without any, the unknowns are the test classes that were not trained on
@@ -28,7 +28,7 @@ class Protocol:
 
     @property
     def recipe(self) -> Recipe:
-        return recipes.read(RECIPES / f"{self.recipe_name}.toml")
+        return recipes.read(RECIPES / f"{self.recipe_name}.toml") if self.recipe_name else Recipe()
 
     def measured_file(self, data: Path) -> Path | None:
         return data / "gtsrb_train.npz" if self.measured_frames else None
@@ -64,6 +64,12 @@ def _rendered(data: Path, work: Path) -> Path:
     return path
 
 
+def _photos(name: str) -> Protocol:
+    return Protocol(
+        None, _as_given(f"photos/{name}/train"), _as_given(f"photos/{name}/test"), (f"photos/{name}/unknown",)
+    )
+
+
 _GTSRB = _as_given("gtsrb_train.npz"), _as_given("gtsrb_test.npz")
 _CIFAR = "cifar10.npz", "cifar100.npz"
 
@@ -72,5 +78,6 @@ PROTOCOLS = {
     "signs-open": Protocol("signs-open", *_GTSRB),
     "sar": Protocol("sar", _cropped("mstar_train.npz"), _cropped("mstar_test.npz")),
     **{f"sim-to-real-{count}": Protocol("sim-to-real", _rendered, _GTSRB[1], (), count) for count in (0, 50, 250)},
+    **{name: _photos(name) for name in ("flowers", "steel", "waste")},
     "signs-full-width": Protocol("signs-full-width", *_GTSRB, _CIFAR),
 }

@@ -10,39 +10,49 @@ _COMPARED = "signs", "signs-open", "sar"
 
 def markdown(results: Results) -> str:
     compared = {name: result for name, result in results.items() if name in _COMPARED}
-    return "\n".join([_headline(results), _served(results), _by_tier(compared), _ablation(compared), _peers(results)])
-
-
-def _headline(results: Results) -> str:
-    def row(title: str, members: int, summary: dict[str, Any], brightness: float) -> list[object]:
-        cascade = summary["cascade"]
-        shares = (f"{cascade[f'unknowns_accepted_at_{kept}_kept']:.1%}" for kept in (95, 99))
-        areas = f"{cascade['auroc']:.4f}", f"{cascade['oscr']:.4f}"
-        return [title, members, f"{summary['accuracy']:.2%}", *areas, *shares, f"{brightness:.2f}"]
-
-    rows = []
-    for name, result in results.items():
-        rows.append(row(f"`{name}`", result["members"], result["summary"], result["brightness_auroc"]))
-        for title, summary in result["variants"].items():
-            members = 1 if title == "one member" else result["members"]
-            rows.append(row(f"`{name}`, {title}", members, summary, result["brightness_auroc"]))
-    accepted = [f"Unknowns accepted at {kept}% of knowns kept" for kept in (95, 99)]
-    return table(["Protocol", "Members", "Accuracy on knowns", "AUROC", "OSCR", *accepted, "Brightness AUROC"], rows)
+    faults = _shares("Wrongly labelled", {name: result["faults"] for name, result in results.items()})
+    pollution = _shares("Unknowns accepted", {name: result["pollution"] for name, result in results.items()})
+    parts = _served(results), _separation(results), faults, pollution, _by_tier(compared), _ablation(compared)
+    return "\n".join([*parts, _peers(results)])
 
 
 def _served(results: Results) -> str:
-    shares = "knowns_kept", "accuracy_when_kept", "unknowns_accepted", "changed_by_early_exit"
-    rows = [
-        [
-            f"`{name}`",
-            "{:.1%} ({:.1%} to {:.1%})".format(result["keep"], *result["keep_interval"]),
-            *(f"{result['summary'][share]:.2%}" for share in shares),
-            f"{result['summary']['members_per_known_frame']:.1f}",
+    def row(name: str, result: dict[str, Any]) -> list[object]:
+        summary, quality = result["summary"], result["quality"]
+        shares = (f"{summary[share]:.2%}" for share in ("knowns_kept", "accuracy_when_kept", "unknowns_accepted"))
+        estimate = f"{quality['lookalikes_accepted']:.1%}"
+        early_exit = f"{summary['changed_by_early_exit']:.2%}", f"{summary['members_per_known_frame']:.1f}"
+        return [f"`{name}`", quality["grade"], f"{result['keep']:g}", *shares, estimate, *early_exit]
+
+    heading = ["Protocol", "Verdict", "Keep", "Knowns kept", "Right, of those", "Unknowns accepted", "Its estimate"]
+    return table(
+        [*heading, "Changed by early exit", "Members per known frame"], [row(*each) for each in results.items()]
+    )
+
+
+def _separation(results: Results) -> str:
+    def row(title: str, summary: dict[str, Any], brightness: float) -> list[object]:
+        cascade = summary["cascade"]
+        shares = (f"{cascade[f'unknowns_accepted_at_{kept}_kept']:.1%}" for kept in (95, 99))
+        areas = (
+            f"{area:.4f}" for area in (cascade["auroc"], summary["by_check"]["magnitude"]["auroc"], cascade["oscr"])
+        )
+        return [title, f"{summary['accuracy']:.2%}", *areas, *shares, f"{brightness:.2f}"]
+
+    rows = []
+    for name, result in results.items():
+        rows.append(row(f"`{name}`", result["summary"], result["brightness_auroc"]))
+        rows += [
+            row(f"`{name}`, {title}", each, result["brightness_auroc"]) for title, each in result["variants"].items()
         ]
-        for name, result in results.items()
-    ]
-    heading = ["Protocol", "Promised", "Knowns kept", "Right, of those", "Unknowns accepted", "Changed by early exit"]
-    return table([*heading, "Members per known frame"], rows)
+    accepted = [f"Unknowns accepted at {kept}% of knowns kept" for kept in (95, 99)]
+    heading = ["Protocol", "Accuracy on knowns", "AUROC", "By magnitude alone", "OSCR"]
+    return table([*heading, *accepted, "Brightness AUROC"], rows)
+
+
+def _shares(title: str, columns: dict[str, dict[str, float]]) -> str:
+    rows = [[name, *(f"{each[name]:.1%}" for each in columns.values())] for name in next(iter(columns.values()))]
+    return table([title, *(f"`{name}`" for name in columns)], rows)
 
 
 def _by_tier(results: Results) -> str:
