@@ -68,8 +68,8 @@ class OpenVinoBackend(Backend):
 
         sizes = (1, threads if is_large else 1, 1), (chunk, threads, streams)
         try:
-            with ThreadPoolExecutor() as pool:
-                return msgspec.msgpack.encode(list(pool.map(compile_for, *zip(*sizes, strict=True))))
+            # One after the other: from two threads at once, OpenVINO 2025.2's bindings abort the process.
+            return msgspec.msgpack.encode([compile_for(*size) for size in sizes])
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot compile the graph: {error}") from error
 
