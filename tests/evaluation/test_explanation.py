@@ -61,7 +61,8 @@ def test_the_command_needs_only_the_base_install(demo_bundle, cpu_cascade, known
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
     output = output_of("explain", demo_bundle, "sign.jpg", "--backend", cpu_cascade.options.backend, **options)
     assert (decision.label or decision.reason) in output.splitlines()[0]
-    assert f"{decision.scores['ssim']:.4g}" in output
+    (ssim_line,) = (line for line in output.splitlines() if line.startswith("ssim"))
+    assert float(ssim_line.split()[1]) == pytest.approx(decision.scores["ssim"], abs=1e-4)
     assert Image.open(tmp_path / "explanation.png").format == "PNG"
 
 

@@ -59,8 +59,12 @@ def test_matches_the_rule_applied_frame_by_frame_to_the_stored_graphs(exact, mix
 def test_every_cpu_backend_agrees_with_fp32(demo_bundle, exact, known_signs, backend, precision):
     frames = np.concatenate([known_signs[0], signs.render_backgrounds(300, seed=5)])
     with vedette.load(demo_bundle, backend, precision, early_exit=False) as cascade:
-        same = [a.label == b.label for a, b in zip(cascade.classify(frames), exact.classify(frames), strict=True)]
-    assert np.mean(same) >= 0.995
+        pairs = zip(cascade.classify(frames), exact.classify(frames), strict=True)
+    changed = [expected for actual, expected in pairs if actual.label != expected.label]
+    # The threshold lies in the thick of the known frames, and rounding may tip those that are on it.
+    threshold = exact.bundle.calibration.thresholds["familiarity"]
+    clear_of_it = [each for each in changed if abs(each.scores.get("familiarity", np.inf) - threshold) > 0.1]
+    assert len(changed) <= 0.015 * len(frames) and len(clear_of_it) <= 0.003 * len(frames)
 
 
 def test_a_decision_does_not_depend_on_its_batch(cpu_cascade, mixed_frames):
