@@ -77,8 +77,7 @@ def measure(
 
 def _with_truth(known: Dataset, classes: list[str]) -> tuple[Dataset, NDArray[np.int64]]:
     """Folders are labels if most frames' are named after classes. Any other folder is then of no known class."""
-    numbers = np.array([classes.index(name) if name in classes else NO_LABEL for name in known.classes])
-    truth = numbers[known.labels]
+    truth = known.labels_in(classes)
     is_labelled = truth != NO_LABEL
     if is_labelled.all() or is_labelled.mean() < 0.5:
         return known, truth

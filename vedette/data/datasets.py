@@ -55,9 +55,13 @@ class Dataset:
         files = None if self.files is None or other.files is None else np.r_[self.files, other.files]
         return Dataset(self.format, frames, labels, self.classes, groups, files)
 
+    def labels_in(self, classes: Sequence[str]) -> NDArray[np.int64]:
+        """Each frame's index into these classes, matched by name, or -1."""
+        return np.array([classes.index(name) if name in classes else -1 for name in self.classes])[self.labels]
+
     def only(self, classes: Sequence[str]) -> "Dataset":
         """The frames of the given classes, numbered in that order."""
-        numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])[self.labels]
+        numbers = self.labels_in(classes)
         renumbered = Dataset(self.format, self.frames, numbers, list(classes), self.groups, self.files)
         return renumbered if (numbers >= 0).all() else renumbered.take(numbers >= 0)
 
