@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/base-installed
 	$(BIN)/vedette demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: .venv/dev-installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
