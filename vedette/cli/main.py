@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli import bundles, demo, doctor, explain, measure, service, stream
+from vedette.cli import bundles, demo, doctor, explain, export, measure, service, stream
 from vedette.errors import VedetteError
 
 _EXTRAS = dict.fromkeys(("torch", "onnxscript", "safetensors", "sklearn", "skimage", "matplotlib", "jinja2"), "train")
@@ -17,7 +17,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "train": bundles.train,
-    "export": bundles.export,
+    "export": export.export,
     "calibrate": bundles.calibrate,
     "build": bundles.build,
     "serve": service.serve,

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The bundle's folder.", show_default=False)]
+Out = Annotated[Path, typer.Option("--out", metavar="BUNDLE", help="The folder to write.")]
 BackendName = Annotated[
     Literal["tensorrt", "openvino", "onnxruntime", "torch"] | None,
     typer.Option("--backend", help="By default, the fastest that is available and passes the bundle's check."),
