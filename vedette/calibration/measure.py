@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Check, Manifest, Ranges
+from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Manifest, Ranges
 from vedette.calibration import checks, exit_rule, serving_engines, strangers, wrong_data
 from vedette.calibration.evidence import NO_LABEL, Evidence, Prefixes, Scored
 from vedette.calibration.metrics import auroc
@@ -47,16 +47,13 @@ def measure(
     def scored(cascade: Cascade) -> list[tuple[Scorecard, Votes]]:
         return [finite_scores(cascade, frames) for frames in (known.frames, others)]
 
-    def thresholded(cascade: Cascade) -> list[Check]:
-        return checks.thresholded(manifest, *(card.scores for card, _ in scored(cascade)))
-
     with serving_engines.choose(
-        bundle, known.frames, others, options, thresholded, anew=anew, store_frames=store_frames
+        bundle, known.frames, truth, others, options, scored, anew=anew, store_frames=store_frames
     ) as (cascade, ranges, reference):
         (card, votes), (unknown_card, unknown_votes) = scored(cascade)
         noise, _ = cascade.score(confusers.generate(known.frames, _GENERATED_FRAMES, seed=1, from_nothing=True))
-        used = thresholded(cascade)
 
+    used = checks.thresholded(manifest, card.scores, unknown_card.scores)
     if unknown is not None:
         wrong_data.refuse_swapped(card, unknown_card, used)
     wrong_data.refuse_foreign(bundle, card, truth)

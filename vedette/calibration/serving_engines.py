@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from vedette.bundle import Bundle, Check, Ranges
-from vedette.calibration import ranges, stand_ins
+from vedette.bundle import Bundle, Ranges
+from vedette.calibration import checks, ranges, stand_ins
 from vedette.engines import build, reference
 from vedette.engines.reference import Reference
 from vedette.errors import EngineError
@@ -42,17 +43,18 @@ class ServingEngines(NamedTuple):
 def choose(
     bundle: Bundle,
     known: Pixels,
+    truth: NDArray[np.int64],
     others: Pixels,
     options: EngineOptions,
-    thresholded: Callable[[Cascade], Collection[Check]],
+    scored: Callable[[Cascade], Sequence[tuple[Scorecard, Votes]]],
     *,
     anew: bool,
     store_frames: bool = False,
 ) -> Iterator[ServingEngines]:
     """The fastest engines that agree with FP32 on real frames, and that pass the reference as it will be stored.
 
-    `thresholded` names the checks that would get a threshold with a candidate; only those are judged. `anew` measures
-    the INT8 ranges, rather than keep the bundle's. `store_frames` puts real frames in the reference.
+    `scored` gives a candidate's scores of `known`, whose labels are `truth`, and of `others`. `anew` measures the INT8
+    ranges, rather than keep the bundle's. `store_frames` puts real frames in the reference.
     """
     rng = np.random.default_rng(0)
     unstaged = Bundle(bundle.folder, replace(bundle.manifest, calibration=None))
@@ -71,9 +73,9 @@ def choose(
 
     def check(cascade: Cascade) -> None:
         reference.retire_bad_buckets(cascade, real)  # before they can spoil a measurement
-        checks = thresholded(cascade)
-        reference.compare(cascade.score(sample)[0], real.judging(checks), reference.mean_limit(cascade))
-        passed[cascade] = _with_headroom(offered.judging(checks), cascade)
+        judged = checks.thresholded(bundle.manifest, *(card.scores for card, _ in scored(cascade)))
+        reference.compare(cascade.score(sample)[0], real.judging(judged), reference.mean_limit(cascade))
+        passed[cascade] = _with_headroom(offered.judging(judged), cascade)
         reference.check(cascade, passed[cascade])
 
     with build.first_that_passes(bundle, options, int8_ranges, check) as cascade:
