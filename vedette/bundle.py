@@ -26,8 +26,8 @@ from vedette.images import FrameFormat
 from vedette.quality import Quality
 from vedette.storage import write_atomically
 
-FORMAT_VERSION = 2
-_READABLE_VERSIONS = 1, 2  # format 2 only adds keys
+FORMAT_VERSION = 3
+_READABLE_VERSIONS = 1, 2, 3  # each only adds keys
 MANIFEST_NAME = "manifest.json"
 _EARLIER_FOLDER = "earlier"
 _MOST_EARLIER = 10

@@ -15,8 +15,9 @@ from vedette.data.datasets import Dataset
 BUNDLES = sorted(path.parent for path in Path(__file__).parent.glob("format-*/*/manifest.json"))
 
 
-def test_every_kind_of_format_1_bundle_is_here():
-    names = {path.name for path in BUNDLES if path.parent.name == "format-1"}
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_kind_of_bundle_is_here(version):
+    names = {path.name for path in BUNDLES if path.parent.name == f"format-{version}"}
     assert names == {"trained", "exported", "weighted-fusion", "rmse"}
 
 
