@@ -33,7 +33,7 @@ def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
     ensemble = f"{len(manifest.members)} members, {'weighted fusion' if manifest.fusion else 'averaged'}"
     rows = [
         ("bundle", f"{opened.id}, format {manifest.format_version}"),
-        ("frames", f"{frame.width}×{frame.height} {frame.color}, {frame.resize} resizing"),
+        ("frames", str(frame)),
         (f"{len(classes)} classes", ", ".join(classes[:_CLASSES_LISTED]) + ", …" * (len(classes) > _CLASSES_LISTED)),
         ("tiers", " → ".join([*front, ensemble])),
     ]

@@ -3,8 +3,9 @@
 from vedette.images.encoded import Encoded, decode, is_sendable
 from vedette.images.files import count_pages, find, is_clutter, is_image, read, read_pages
 from vedette.images.formats import FORMATS
-from vedette.images.frame_format import FrameFormat, ResizeMethod, as_array, check_batch, to_plain
+from vedette.images.frame_format import FrameFormat, as_array, check_batch, to_plain
 from vedette.images.layouts import PLAIN_COLORS, Box, Color, Layout
+from vedette.images.resizing import Framing, ResizeMethod
 from vedette.images.samples import MAX_PIXELS, Pixels, check_pixel_count, to_uint8
 from vedette.images.yuv import Matrix, Range, picture_height
 
@@ -16,6 +17,7 @@ __all__ = [
     "Color",
     "Encoded",
     "FrameFormat",
+    "Framing",
     "Layout",
     "Matrix",
     "Pixels",

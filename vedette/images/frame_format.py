@@ -1,6 +1,6 @@
 """What a bundle's networks take, and how any image is brought to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from vedette.errors import InputError
-from vedette.images import budget, layouts, page
+from vedette.images import budget, layouts, page, resizing
 from vedette.images.encoded import Encoded, decoding
 from vedette.images.layouts import Box, Color, Layout, PlainColor
+from vedette.images.resizing import Framing, ResizeMethod
 from vedette.images.samples import MAX_SIDE, Pixels
 
-ResizeMethod = Literal["area", "linear"]
 _Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
 
 _MOST_UNCOUNTED_SAMPLES = 1 << 16  # asking the budget would cost as much as the work
-_INTERPOLATION = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 _CONVERSION = {
     ("bgr", "rgb"): cv2.COLOR_BGR2RGB,
     ("gray", "rgb"): cv2.COLOR_GRAY2RGB,
@@ -29,13 +28,20 @@ _CONVERSION = {
 }
 
 
-class FrameFormat(msgspec.Struct, frozen=True):
-    """What a bundle's networks take."""
+class FrameFormat(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a bundle's networks take. A picture of just this size counts as a frame already, and is never cropped."""
 
     height: _Side
     width: _Side
     color: Literal["rgb", "gray"]
     resize: ResizeMethod
+    framing: Framing = "stretch"
+    crop_share: Annotated[float, msgspec.Meta(ge=0.1, le=1)] = 1.0  # of each side: timm's crop_pct
+
+    def __str__(self) -> str:
+        framing = "" if self.framing == "stretch" else f", {self.framing}"
+        middle = "" if self.crop_share == 1 else f", the middle {self.crop_share:.1%}"
+        return f"{self.width}×{self.height} {self.color}, {self.resize} resizing{framing}{middle}"
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -55,10 +61,33 @@ class FrameFormat(msgspec.Struct, frozen=True):
         with _unpacking(image, layout, roi, None if from_wire else "") as plain:
             return self._resize(*plain)
 
+    def fit_boxes(
+        self,
+        image: NDArray[Any] | Encoded,
+        color: Color | Layout,
+        boxes: Sequence[Sequence[float]],
+        from_wire: bool = False,
+    ) -> list[Pixels | InputError]:
+        """A frame for each x, y, width and height, from one decoding: what `fit` gives for that box as its `roi`.
+
+        Boxes are rounded and clamped to the picture. One with nothing left gives an error; a bad image raises one.
+        """
+        layout = color if isinstance(color, Layout) else Layout(color)
+        frames: list[Pixels | InputError] = []
+        with _unpacking(image, layout, None, None if from_wire else "") as (pixels, order):
+            for box in boxes:
+                try:
+                    frames.append(self._resize(layouts.crop(pixels, layouts.clamp(box, pixels)), order).copy())
+                except InputError as error:
+                    frames.append(InputError(str(error)))  # its traceback would hold the picture
+        return frames
+
     def _resize(self, pixels: Pixels, color: PlainColor) -> Pixels:
         resized: NDArray[Any] = pixels
-        if pixels.shape[:2] != (self.height, self.width):
-            resized = cv2.resize(pixels, (self.width, self.height), interpolation=_INTERPOLATION[self.resize])
+        picture, frame = (pixels.shape[1], pixels.shape[0]), (self.width, self.height)
+        if picture != frame:
+            window, size = resizing.place(picture, frame, self.framing, self.crop_share)
+            resized = resizing.with_bars(resizing.resize(pixels, window, size, self.resize), frame)
         if color != self.color:
             resized = cv2.cvtColor(resized, _CONVERSION[color, self.color])
         return resized.reshape(self.shape)

@@ -1,5 +1,7 @@
 """Raw pixels, as cameras lay them out."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import cv2
@@ -91,6 +93,18 @@ def crop(image: NDArray[Any], roi: Box | None) -> NDArray[Any]:
         size = f"{image.shape[1]}×{image.shape[0]}"
         raise InputError(f"got roi {list(roi)}; expected [x, y, width, height] within the {size} image")
     return image[y : y + height, x : x + width]
+
+
+def clamp(box: Sequence[float], image: NDArray[Any]) -> Box:
+    """The whole pixels of the image that a detector's box covers."""
+    x, y, width, height = box
+    if math.isfinite(x + width + y + height):
+        left, right = (round(min(max(edge, 0), image.shape[1])) for edge in (x, x + width))
+        top, bottom = (round(min(max(edge, 0), image.shape[0])) for edge in (y, y + height))
+        if left < right and top < bottom:
+            return left, top, right - left, bottom - top
+    size = f"{image.shape[1]}×{image.shape[0]}"
+    raise InputError(f"got box {list(box)}; expected [x, y, width, height] that covers some of the {size} image")
 
 
 def _plain_order(samples: NDArray[Any], color: Any) -> PlainColor:
