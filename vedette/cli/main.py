@@ -10,7 +10,10 @@ import typer
 from vedette.cli import bundles, demo, doctor, explain, export, measure, service, stream
 from vedette.errors import VedetteError
 
-_EXTRAS = dict.fromkeys(("torch", "onnxscript", "safetensors", "sklearn", "skimage", "matplotlib", "jinja2"), "train")
+_EXTRAS = dict.fromkeys(
+    ("torch", "timm", "huggingface_hub", "onnxscript", "safetensors", "sklearn", "skimage", "matplotlib", "jinja2"),
+    "train",
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
