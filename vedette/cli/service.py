@@ -30,6 +30,9 @@ def serve(
             "--out", metavar="URL", help="A pub or push socket.", show_default="pub+bind:tcp://127.0.0.1:5556"
         ),
     ] = None,
+    events: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A pub or push socket for events. It may be an --out too.")
+    ] = None,
     http: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve a live page, /healthz, /readyz and /metrics.")
     ] = None,
@@ -62,6 +65,7 @@ def serve(
     settings = Settings(
         inputs=inputs or Settings.inputs,
         outputs=outputs or Settings.outputs,
+        events=events or (),
         http=http,
         deadline_ms=deadline_ms,
         keys=keys,

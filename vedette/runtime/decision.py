@@ -5,6 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 Status = Literal["accepted", "rejected", "dropped", "error"]
+TrackId = int | float | str
+ObjectBox = tuple[float, float, float, float]  # x, y, width, height
 
 
 class Decision(msgspec.Struct, kw_only=True, gc=False):
@@ -22,6 +24,12 @@ class Decision(msgspec.Struct, kw_only=True, gc=False):
     latency_ms: float | None = None
     bundle: str | None = None
     meta: Any = None
+    captured_at: float | None = None  # Unix time, as the sender gave it
+    decided_at: float | None = None  # Unix time, on the server
+    track: TrackId | None = None
+    settled: bool | None = None  # of a track: whether this answer is final
+    box: ObjectBox | None = None  # of one of the `objects`, as it was sent
+    objects: "list[Decision] | None" = None  # one for each box, in order
 
 
 encode = msgspec.json.Encoder().encode

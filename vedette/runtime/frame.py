@@ -1,7 +1,7 @@
 """One image on its way to a decision, with what is to be echoed."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from vedette import images
 from vedette.bundle import Bundle
 from vedette.errors import InputError
 from vedette.images import PLAIN_COLORS, Box, Color, FrameFormat, Layout, Matrix, Pixels, Range
-from vedette.runtime.decision import Decision
+from vedette.runtime.decision import Decision, TrackId
 from vedette.runtime.transport import wire
 
 
@@ -27,6 +27,9 @@ class Frame(msgspec.Struct):
     bits: int | None = None
     range: Range | None = None
     matrix: Matrix | None = None
+    objects: Sequence[Mapping[str, Any]] | None = None  # each {"box": (x, y, width, height), "track": ID}
+    track: TrackId | None = None
+    captured_at: float | None = None
 
     def pack(self, number: int) -> wire.Message:
         """In a form that every release's server reads. An older one would ignore `bits`, for one."""
@@ -37,6 +40,9 @@ class Frame(msgspec.Struct):
             with suppress(InputError):  # the server says what is wrong with it
                 image, color = images.to_plain(image, Layout())
         header = wire.Header(color=color, roi=self._box(), stream=self.stream, id=number, meta=self.meta)
+        if self.objects is not None or self.track is not None or self.captured_at is not None:
+            stated = wire.checked(objects=self.objects, track=self.track, captured_at=self.captured_at)
+            header.objects, header.track, header.captured_at = stated.objects, stated.track, stated.captured_at
         try:
             message = wire.pack(image, header)
         except (TypeError, UnicodeError, RecursionError) as error:
@@ -103,5 +109,5 @@ def decide_each(items: Any, color: Color, bundle: Bundle, decide: Callable[[Pixe
     decisions = decide(batch)
     for item, decision in zip(items, decisions, strict=True):
         if isinstance(item, Frame):
-            decision.stream, decision.meta = item.stream, item.meta
+            decision.stream, decision.meta, decision.captured_at = item.stream, item.meta, item.captured_at
     return decisions

@@ -48,7 +48,7 @@ def decide_all(
             for frame, pixels in zip(batch, results, strict=True):
                 decision = frame.refusal(number, pixels) if isinstance(pixels, InputError) else scored.popleft()
                 decision.stream, decision.id, decision.meta = frame.stream, number, frame.meta
-                decision.bundle = bundle_id
+                decision.bundle, decision.captured_at = bundle_id, frame.captured_at
                 decisions.append(decision)
                 number += 1
             yield decisions

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import zmq
 
 from vedette.errors import InputError
-from vedette.runtime import decision as decisions
 from vedette.runtime.client.one_way import LOOK_MS, FarEnd, far_end
 from vedette.runtime.transport import descriptors
 from vedette.runtime.transport.endpoints import Endpoint
@@ -28,6 +28,18 @@ Write = Callable[[Iterable[bytes]], None]
 
 _LULL_MS = 100
 _LEAVING_S = 2.0
+
+
+class _Numbers(msgspec.Struct):
+    """Of a decision or an event."""
+
+    status: str
+    event: str | None = None
+    seq: int | None = None
+    status_seq: int | None = None
+
+
+_decode_numbers = msgspec.json.Decoder(_Numbers).decode
 
 
 def watch(
@@ -52,11 +64,11 @@ def _subscribed(end: FarEnd, statuses: Sequence[str]) -> Iterator[bytes]:
         end.socket.subscribe(topic)
     last_numbers: dict[str, int] = {}
     for line in _arriving(end, until=lambda: False):
-        decision = decisions.decode(line)
-        series, number = (decision.status, decision.status_seq) if statuses else ("", decision.seq)
+        read = _decode_numbers(line)
+        series, number = (read.status, read.status_seq) if statuses else ("event" if read.event else "", read.seq)
         if number is not None:
             if (missed := number - last_numbers.get(series, number) - 1) > 0:
-                log.warning("missed %d decisions", missed)
+                log.warning("missed %d %s", missed, "events" if read.event else "decisions")
             last_numbers[series] = number
         yield line
 

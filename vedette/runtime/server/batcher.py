@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from vedette.runtime.decision import Decision
+from vedette.runtime.objects import Sighting
 from vedette.runtime.transport.wire import Header
 
 BUDGET_BYTES = 64 * 1024 * 1024
@@ -45,8 +46,9 @@ class Job(msgspec.Struct, gc=False):
     expires_s: float
     payload: Any = None  # until a decoder takes it
     payload_bytes: int = 0  # its part of the cost
-    pixels: bytes | None = None  # in the bundle's format
+    pixels: bytes | None = None  # in the bundle's format; empty once `sightings` holds them instead
     decision: Decision | None = None  # set early if the frame is bad or dropped
+    sightings: list[Sighting] | None = None  # if it has `objects` or a `track`
 
     def refund(self, size_bytes: int) -> None:
         self.cost_bytes -= size_bytes
@@ -54,7 +56,7 @@ class Job(msgspec.Struct, gc=False):
         self.payload_bytes = 0
 
     def drop(self, reason: str) -> None:
-        self.payload = self.pixels = None
+        self.payload = self.pixels = self.sightings = None
         if self.decision is None:
             self.decision = Decision(status="dropped", reason=reason)
 
@@ -109,7 +111,7 @@ class Batcher:
                 room -= _take_from_lane(lane, share, answer_s, taken)
                 if lane:
                     lanes[key] = lane
-                if not room:
+                if room <= 0:  # a frame's objects are never parted
                     return taken
             if room == room_before:
                 break
@@ -146,7 +148,7 @@ def _take_from_lane(lane: deque[Job], share: int, answer_s: float, taken: list[J
         elif job.decision is None:
             if job.pixels is None:  # still being decoded
                 break
-            to_score += 1
+            to_score += len(job.sightings) if job.sightings else 1
         job.account.held_bytes -= job.cost_bytes
         taken.append(lane.popleft())
     return to_score

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from vedette.images import FrameFormat, formats
+from vedette.runtime import objects
 from vedette.runtime.decision import Decision
 from vedette.runtime.decoding import DecoderPool, as_refusal
 from vedette.runtime.server.batcher import Job
@@ -26,8 +27,14 @@ _SPARE_SHARE = 0.15  # of the deadline
 
 
 def decode(job: Job, payload: wire.Payload, frame_format: FrameFormat) -> None:
+    header = job.header
     try:
-        job.pixels = wire.to_pixels(job.header, payload, frame_format).tobytes()
+        if objects.has_objects(header):
+            image, sender = wire.to_image(header, payload), job.route[1][0] if job.route else job.account
+            job.sightings = objects.cut_out(header, image, frame_format, job.arrived_s, sender, from_wire=True)
+            job.pixels = b""
+        else:
+            job.pixels = wire.to_pixels(header, payload, frame_format).tobytes()
     except Exception as error:
         job.decision = job.decision or Decision(status="error", reason=str(as_refusal(error)))
 

@@ -112,6 +112,8 @@ class Intake:
         else:
             header_bytes, payload_bytes = len(parts[0]), len(parts[1])
         cost_bytes = header_bytes * _PARSED_BYTES_PER_HEADER_BYTE + self._frame_bytes
+        if header.objects:
+            cost_bytes += len(header.objects) * self._frame_bytes
         job = Job(
             self.received,
             account,

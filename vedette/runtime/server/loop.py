@@ -4,6 +4,7 @@ One thread does it all while the load is light, since handing a frame between th
 During a long batch, a second thread takes over the sockets: it sends the last batch's answers and receives the next.
 """
 
+import itertools
 import logging
 import time
 from collections import deque
@@ -17,7 +18,9 @@ import zmq
 from vedette.runtime import decision as decisions
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.decision import Decision
+from vedette.runtime.event import Event
 from vedette.runtime.monitor.tally import Tally
+from vedette.runtime.monitor.view import Answered
 from vedette.runtime.server import decoders
 from vedette.runtime.server.batcher import Batcher, Job
 from vedette.runtime.server.inputs import ZMQ_QUEUE_MESSAGES, Input, Intake
@@ -47,12 +50,21 @@ FAREWELL_S = 2.0
 class Loop:
     """It outlives reloads. Each cascade's thread calls `serve` in turn, and only one at a time."""
 
-    def __init__(self, inputs: Sequence[Input], outputs: Sequence[Outlet], ports: Sequence[Port], tally: Tally) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Input],
+        outputs: Sequence[Outlet],
+        event_outputs: Sequence[Outlet],
+        ports: Sequence[Port],
+        tally: Tally,
+    ) -> None:
         self._inputs = inputs
         self._by_socket = {source.socket: source for source in inputs}
         self._outputs = list(outputs)
+        self._event_outputs = list(event_outputs)  # an output may be in both lists
         self._ports = ports
-        self.outlets = [source.replies for source in inputs if source.replies] + self._outputs
+        replies = [source.replies for source in inputs if source.replies]
+        self.outlets = list(dict.fromkeys([*replies, *outputs, *event_outputs]))
         self.deadline_s = min(filter(None, (source.account.deadline_s for source in inputs)), default=None)
         self._tally = tally
         self._numbering = Numbering()
@@ -62,6 +74,8 @@ class Loop:
         self.intake = Intake(self._batcher, self._decoders)
         self._stand_in = ThreadPoolExecutor(1, "sockets")
         self._unanswered: list[Job] = []
+        self._events: deque[Event] = deque()
+        self._event_numbers = itertools.count()
         self._errands: deque[tuple[Callable[[Cascade], Any], Future[Any]]] = deque(maxlen=_MOST_ERRANDS)
         self._scoring = False
         self._reading = True
@@ -71,6 +85,11 @@ class Loop:
     def interrupt(self) -> None:
         """Make `serve` look at its condition now. Any thread may call this."""
         self._wakeup.ring()
+
+    def publish(self, event: Event) -> None:
+        """To every output that carries events. Any thread may call this."""
+        self._events.append(event)
+        self.interrupt()
 
     def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
         """For other threads, which may not use the cascade themselves. Wait for the result with a timeout."""
@@ -142,22 +161,21 @@ class Loop:
         scorer = self._scorer
         jobs = self._batcher.take(scorer.batch_limit, answer_s=now_s + scorer.lead_s)
         batch = [job for job in jobs if job.decision is None]
-        if len(batch) >= ZMQ_QUEUE_MESSAGES // 2 or len(batch) * scorer.seconds_per_frame > _LONG_BATCH_S:
-            self._score_while_receiving(batch)
+        if len(batch) >= ZMQ_QUEUE_MESSAGES // 2 or _rows(batch) * scorer.seconds_per_frame > _LONG_BATCH_S:
+            scored = self._score_while_receiving(batch)
         else:
             if self._unanswered:
                 self._answer()
-            if batch:
-                scorer.decide(batch)
+            scored = scorer.decide(batch) if batch else ()
         self._unanswered = jobs
-        self._batch = batch, now_s
+        self._batch = scored, now_s
         return bool(jobs)
 
-    def _score_while_receiving(self, batch: list[Job]) -> None:
+    def _score_while_receiving(self, batch: list[Job]) -> Sequence[Answered]:
         self._scoring = True
         stand_in = self._stand_in.submit(self._attend_sockets)
         try:
-            self._scorer.decide(batch)
+            return self._scorer.decide(batch)
         finally:
             self._scoring = False
             self._wakeup.ring()
@@ -194,10 +212,20 @@ class Loop:
 
     def _answer(self) -> None:
         jobs, self._unanswered = self._unanswered, []
-        if not jobs:
-            return
+        if jobs:
+            self._send_decisions(jobs)
+        while self._events:
+            self._send_event(self._events.popleft())
+
+    def _send_event(self, event: Event) -> None:
+        event.seq = next(self._event_numbers)
+        topic, encoded = wire.topic(event.event, event.stream), decisions.encode(event)
+        for output in self._event_outputs:
+            output.send((topic,), encoded)
+
+    def _send_decisions(self, jobs: list[Job]) -> None:
         now_s, bundle_id, outputs, stamp = time.monotonic(), self._bundle_id, self._outputs, self._numbering.stamp
-        (scored, scoring_began_s), any_late = self._batch, False
+        (scored, scoring_began_s), any_late, unix_s = self._batch, False, round(time.time(), 6)
         for job in jobs:
             decision, header = job.decision, job.header
             assert decision is not None
@@ -205,8 +233,11 @@ class Loop:
                 decision = job.decision = Decision(status="dropped", reason="deadline")
                 any_late = True
             decision.stream, decision.id, decision.meta = header.stream, header.id, header.meta
-            decision.bundle = bundle_id
+            decision.bundle, decision.captured_at, decision.decided_at = bundle_id, header.captured_at, unix_s
             decision.latency_ms = int((now_s - job.arrived_s) * 1e6) / 1000
+            for sighting in job.sightings or ():
+                if sighting.decision:  # monitors see it in place of the job
+                    sighting.decision.latency_ms = decision.latency_ms
             topic = wire.topic(decision.status, header.stream)
             stamp(decision, topic)
             encoded = decisions.encode(decision)
@@ -218,3 +249,7 @@ class Loop:
         if any_late:
             scored = [job for job in scored if job.decision and job.decision.status != "dropped"]
         self._tally.record(jobs, scored, scoring_began_s)
+
+
+def _rows(batch: list[Job]) -> int:
+    return sum([len(job.sightings) if job.sightings else 1 for job in batch])

@@ -3,12 +3,17 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
 from vedette.errors import EngineError
+from vedette.images import Pixels
+from vedette.runtime import objects
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.decision import Decision
+from vedette.runtime.monitor.view import Answered
+from vedette.runtime.objects import Sighting
 from vedette.runtime.server.batcher import Job
 
 log = logging.getLogger(__name__)
@@ -54,23 +59,38 @@ class Scorer:
             return 0.0  # or after one slow batch, no frame might ever be tried again
         return min(_LEAD_MARGIN * self._last_batch_s + _SPARE_SHARE * deadline_s, _MOST_LEAD_SHARE * deadline_s)
 
-    def decide(self, jobs: list[Job]) -> None:
+    def decide(self, jobs: list[Job]) -> Sequence[Answered]:
+        """Gives each job its decision, and returns the frames and the objects that went through the cascade."""
         started_s, size, buffer = time.monotonic(), self._frame_bytes, self._buffer
-        for row, job in enumerate(jobs):
+        plain = [job for job in jobs if job.sightings is None]
+        for row, job in enumerate(plain):
             buffer[row * size : (row + 1) * size] = job.pixels  # type: ignore[assignment]
-        for job, decision in zip(jobs, self._decisions(len(jobs)), strict=True):
+        for job, decision in zip(plain, self._decisions(self._frames[: len(plain)]) if plain else (), strict=True):
             job.decision = decision
+        scored: Sequence[Answered] = plain if len(plain) == len(jobs) else [*plain, *self._decide_objects(jobs)]
         self._last_ended_s = time.monotonic()
         self._last_batch_s = self._last_ended_s - started_s
-        self.seconds_per_frame += (self._last_batch_s / len(jobs) - self.seconds_per_frame) / 4
+        if scored:
+            self.seconds_per_frame += (self._last_batch_s / len(scored) - self.seconds_per_frame) / 4
+        return scored
 
-    def _decisions(self, count: int) -> list[Decision]:
+    def _decide_objects(self, jobs: list[Job]) -> list[Sighting]:
+        sightings = [sighting for job in jobs for sighting in job.sightings or ()]
+        objects.decide(sightings, self.frame_format.shape, self._decisions)
+        for job in jobs:
+            if job.sightings is not None:
+                job.decision = objects.reply(job.header, job.sightings)
+                if job.decision.status == "error" and not any(each.pixels for each in job.sightings):
+                    job.pixels = None  # which counts it as the sender's fault, and not the engine's
+        return [each for each in sightings if each.decision]
+
+    def _decisions(self, frames: Pixels) -> list[Decision]:
         if self.fatal_fault:
-            return _errors(count, str(self.fatal_fault))
+            return _errors(len(frames), str(self.fatal_fault))
         try:
-            decisions = self.cascade.decide(self._frames[:count])
+            decisions = self.cascade.decide(frames)
         except Exception as error:  # each library has its own
-            decisions = _errors(count, f"the engine failed: {error}")
+            decisions = _errors(len(frames), f"the engine failed: {error}")
         for decision in decisions:
             if decision.status == "error":
                 log.error("%s", decision.reason)

@@ -42,6 +42,7 @@ _GIL_TURN_S = 0.0002  # the scoring thread needs the GIL between engines, and mu
 class Settings:
     inputs: Sequence[str] = (endpoints.DEFAULT_INPUT,)
     outputs: Sequence[str] = (endpoints.DEFAULT_OUTPUT,)
+    events: Sequence[str] = ()  # the outputs for events; one may be among `outputs` too
     http: str | None = None
     deadline_ms: float | None = None
     keys: Path | None = None
@@ -56,7 +57,11 @@ class Server:
         self._load = load
         self._settings = settings
         self._inputs = [Endpoint.parse(url, inputs.KINDS, binds_by_default=True) for url in settings.inputs]
-        self._outputs = [Endpoint.parse(url, outputs.KINDS, binds_by_default=True) for url in settings.outputs]
+        self._for_decisions, self._for_events = (
+            [Endpoint.parse(url, outputs.KINDS, binds_by_default=True) for url in urls]
+            for urls in (settings.outputs, settings.events)
+        )
+        self._outputs = self._for_decisions + [each for each in self._for_events if each not in self._for_decisions]
         if not (settings.keys or settings.insecure):
             for endpoint in self._inputs + self._outputs:
                 endpoint.refuse_if_exposed()
@@ -130,8 +135,9 @@ class Server:
         stack.callback(door.close, int(FAREWELL_S * 1000))
         sources = [inputs.Input(door, endpoint, self._deadline_s) for endpoint in self._inputs]
         sinks = [outputs.open_output(door, endpoint) for endpoint in self._outputs]
+        for_events = [sink for sink in sinks if sink.endpoint in self._for_events]
         door.let_the_rush_pass()
-        self.loop = Loop(sources, sinks, door.ports, self.tally)
+        self.loop = Loop(sources, sinks[: len(self._for_decisions)], for_events, door.ports, self.tally)
         stack.callback(self.loop.close)
         settings = self._settings
         if settings.save_rejected:

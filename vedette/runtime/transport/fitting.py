@@ -42,7 +42,7 @@ def notice_for(header: wire.Header, frame_format: FrameFormat) -> bytes | None:
 def fitted(message: wire.Message, frame_format: FrameFormat) -> wire.Message:
     """With the very pixels that the server would have made of it. Raises InputError as the server would."""
     header, problem = wire.parse(message, 2)
-    if problem:
+    if problem or header.objects is not None:
         return message
     pixels = wire.to_pixels(header, message[1], frame_format)
     header.color, header.fitted = frame_format.color, msgspec.to_builtins(frame_format)

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from vedette import images
 from vedette.errors import InputError
 from vedette.images import Color, FrameFormat, Layout, Matrix, Pixels, Range
+from vedette.runtime.decision import ObjectBox
 
 MAX_HEADER_BYTES = 64 * 1024
 MAX_HEADER_DEPTH = 32
 MAX_PAYLOAD_BYTES = 256 * 1024 * 1024
 MAX_TOPIC_NAME_CHARACTERS = 256
+MAX_OBJECTS = 512
 
 Payload = bytes | memoryview
 Message = tuple[bytes, bytes]  # a header and a payload
@@ -26,6 +28,12 @@ _DTYPES = {name: np.dtype(name) for name in ("uint8", "uint16", "float16", "floa
 _UINT8 = _DTYPES["uint8"]
 _CONTAINERS = frozenset({dict, list})
 _Size = Annotated[int, msgspec.Meta(ge=0)]
+_Track = int | float | Annotated[str, msgspec.Meta(max_length=256)] | None
+
+
+class Object(msgspec.Struct, omit_defaults=True, gc=False):
+    box: ObjectBox
+    track: _Track = None
 
 
 class Header(msgspec.Struct, omit_defaults=True, gc=False):
@@ -41,6 +49,9 @@ class Header(msgspec.Struct, omit_defaults=True, gc=False):
     range: Range | None = None
     matrix: Matrix | None = None
     fitted: dict[str, Any] | None = None  # see fitting.py
+    objects: Annotated[list[Object], msgspec.Meta(max_length=MAX_OBJECTS)] | None = None
+    track: _Track = None  # of a frame that is one object's crop
+    captured_at: float | None = None  # Unix time
 
 
 class _Echo(msgspec.Struct, gc=False):
@@ -77,6 +88,15 @@ def pack(image: NDArray[Any] | bytes, header: Header) -> Message:
     return _encoder.encode(header), image.tobytes()
 
 
+def checked(**keys: Any) -> Header:
+    """The header that a server would read, from a caller's lists, dictionaries and NumPy numbers."""
+    try:
+        header: Header = _parse(_header_decoder, _encoder.encode(keys))
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"got objects, a track or a captured_at that is not JSON: {error}") from error
+    return header
+
+
 def check_sendable(header: bytes, payload: bytes) -> None:
     """Refuses a message for which the server could not say which frame it was refusing."""
     if len(payload) > MAX_PAYLOAD_BYTES:
@@ -107,14 +127,21 @@ def ready_shapes(frame_format: FrameFormat) -> dict[str, list[list[int]]]:
 
 def is_ready(header: Header, shapes: dict[str, list[list[int]]]) -> bool:
     is_plain = header.roi is None and header.bits is None and header.range is None and header.matrix is None
+    is_plain = is_plain and header.objects is None and header.track is None
     return is_plain and header.dtype == "uint8" and header.shape in shapes.get(header.color, ())
 
 
 def to_pixels(header: Header, payload: Payload, frame_format: FrameFormat) -> Pixels:
     """Raises InputError, saying what came and what was expected."""
-    layout = Layout(header.color, header.bits, header.range, header.matrix)
-    image = payload if header.dtype is None else _raw(header, payload)
-    return frame_format.fit(image, layout, header.roi, from_wire=True)
+    return frame_format.fit(to_image(header, payload), layout_of(header), header.roi, from_wire=True)
+
+
+def to_image(header: Header, payload: Payload) -> NDArray[Any] | Payload:
+    return payload if header.dtype is None else _raw(header, payload)
+
+
+def layout_of(header: Header) -> Layout:
+    return Layout(header.color, header.bits, header.range, header.matrix)
 
 
 def topic(status: str, stream: Any) -> bytes:
