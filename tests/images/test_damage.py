@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from vedette import images
 from vedette.errors import InputError
+from vedette.images import FrameFormat
 
 END = b"\xff\xd9"
 PICTURE = cv2.resize(np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8), (203, 157))
@@ -62,6 +63,38 @@ def test_part_of_a_jpeg_is_refused_however_it_ends(content, share):
     for ending in (b"", END, END + bytes(999), bytes(99_999), bytes(99_999) + END):
         with pytest.raises(InputError, match="damaged"):
             images.decode(part + ending)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
+@pytest.mark.parametrize("size", [(64, 48), (640, 480)])
+def test_a_reduced_jpeg_is_judged_as_a_whole_one(options, size):
+    file = io.BytesIO()
+    Image.fromarray(PICTURE).resize(size).save(file, "JPEG", **options)
+    content, fit = file.getvalue(), FrameFormat(6, 6, "rgb", "fast").fit
+    for ending in (END + bytes(999), bytes(999) + END, b"junk" * 4 + END):
+        assert np.array_equal(fit(content.removesuffix(END) + ending), fit(content))
+    for ending in (b"", END, bytes(9999), bytes(9999) + END):
+        with pytest.raises(InputError, match="damaged"):
+            fit(content[: len(content) * 3 // 4] + ending)
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("JPEG", "RGB"), ("JPEG", "L"), ("PNG", "RGB"), ("PNG", "L")])
+def test_a_small_file_takes_a_short_way_to_pillows_pixels_and_no_part_of_it_passes(kind, mode):
+    image, exif, plain, turned = (
+        Image.fromarray(PICTURE[:30, :41]).convert(mode),
+        Image.Exif(),
+        io.BytesIO(),
+        io.BytesIO(),
+    )
+    exif[0x0112] = 6
+    image.save(plain, kind)
+    image.save(turned, kind, exif=exif)
+    assert [images.small_size(each.getvalue()) for each in (plain, turned)] == [(41, 30), None]
+    for content in plain.getvalue(), turned.getvalue():
+        assert np.array_equal(images.decode(content), by_pillow(content))
+    for length in range(0, int(0.95 * len(plain.getvalue())), 7):
+        with pytest.raises(InputError):
+            images.decode(plain.getvalue()[:length])
 
 
 @pytest.mark.parametrize("name", ["420", "progressive", "restarts"])

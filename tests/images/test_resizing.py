@@ -4,11 +4,15 @@ import cv2
 import msgspec
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from timm.data.transforms_factory import transforms_imagenet_eval
 
+from vedette import images
+from vedette.data import datasets
 from vedette.errors import InputError
 from vedette.images import FrameFormat
+from vedette.runtime.frame import Frame
+from vedette.runtime.sources import sources
 from vedette.runtime.transport import fitting, wire
 
 METHODS = "fast", "area", "linear", "bilinear", "bicubic"
@@ -79,3 +83,65 @@ def test_boxes_are_rounded_and_clamped_and_an_empty_one_costs_only_itself():
     *errors, frame = frame_format.fit_boxes(pixels, "rgb", [*empty, (-3.2, 20.6, 30.0, 99)])
     assert np.array_equal(frame, frame_format.fit(pixels[21:, :27]))
     assert all(isinstance(error, InputError) and "60×40" in str(error) for error in errors)
+
+
+def scene(width, height):
+    return cv2.resize(picture(180, 120), (width, height), interpolation=cv2.INTER_CUBIC)
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (1281, 723), (451, 300), (100, 900)])
+@pytest.mark.parametrize(("side", "framing"), [(32, "stretch"), (112, "crop"), (224, "letterbox")])
+def test_fast_frames_are_close_to_averaged_ones(size, side, framing):
+    fast, area = (FrameFormat(side, side, "rgb", method, framing) for method in ("fast", "area"))
+    pixels = cv2.blur(scene(*size), (size[0] // 12, size[1] // 12))
+    for image in pixels, jpeg(pixels, quality=95):
+        assert np.abs(fast.fit(image) - area.fit(image).astype(int)).mean() < 2.5
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (1000, 130), (90, 90)])
+def test_fast_resizing_passes_over_no_row_or_column(size):
+    for axis in 0, 1:
+        stripes = np.indices(size[::-1])[axis] % 2 * 255
+        assert abs(FrameFormat(32, 32, "gray", "fast").fit(stripes.astype(np.uint8)).mean() - 127.5) < 8
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_reduced_jpeg_is_turned_upright(orientation):
+    exif, frame_format = Image.Exif(), FrameFormat(20, 100, "rgb", "fast")
+    exif[0x0112] = orientation
+    content = jpeg(scene(800, 400), exif=exif, subsampling=0)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+    assert images.decode(content, "", frame_format.reduction).shape[1] == 100
+    assert np.abs(frame_format.fit(content) - frame_format.fit(upright).astype(int)).mean() < 1.5
+
+
+@pytest.mark.parametrize("color", ["i420", "yuyv"])
+def test_yuv_is_shrunk_first_and_a_box_of_it_is_converted_alone(color):
+    pixels, code = scene(640, 480), {"i420": cv2.COLOR_RGB2YUV_I420, "yuyv": cv2.COLOR_RGB2YUV_YUYV}[color]
+    yuv, fast = cv2.cvtColor(pixels, code), FrameFormat(32, 32, "rgb", "fast")
+    assert np.abs(fast.fit(yuv, color) - fast.fit(pixels).astype(int)).mean() < 2
+    whole = FrameFormat(480, 640, "rgb", "area").fit(yuv, color)
+    for x, y, width, height in (0, 0, 32, 32), (1, 1, 32, 32), (607, 447, 33, 33), (101, 6, 500, 301):
+        assert np.array_equal(fast.fit(yuv, color, (x, y, width, height)), fast.fit(whole[y:, x:][:height, :width]))
+
+
+@pytest.mark.parametrize("method", ["fast", "area", "bicubic"])
+def test_the_same_bytes_give_the_same_frame_by_every_route(method, tmp_path):
+    frame_format, pixels = FrameFormat(24, 24, "rgb", method, "crop", 0.875), scene(640, 480)
+    (path := tmp_path / "scene.jpg").write_bytes(content := jpeg(pixels))
+    expected = frame_format.fit(content)
+    assert np.array_equal(datasets.load(tmp_path, frame_format).frames[0], expected)
+    assert np.array_equal(next(sources.read([str(path)])).fit(frame_format), expected)
+    assert np.array_equal(frame_format.fit(images.read(path, frame_format.reduction)), expected)
+    i420 = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+    frames = [Frame(content), Frame(content, bits=8), Frame(content, "bgra"), Frame(content, roi=(9, 9, 400, 400))]
+    frames += [
+        Frame(i420, "i420", matrix="bt709", range="full"),
+        Frame(i420, "i420", bits=8),
+        Frame(i420 / 255, "i420"),
+    ]
+    for frame in frames:
+        whole = frame.pack(0)
+        for header, payload in whole, fitting.fitted(whole, frame_format):
+            served = wire.to_pixels(wire.parse([header], 2)[0], payload, frame_format)
+            assert np.array_equal(served, frame.fit(frame_format))

@@ -23,6 +23,7 @@ def explain(
 ) -> None:
     """Print and draw why a frame is accepted or rejected. The decision is the one that `classify` gives."""
     from vedette import images, storage
+    from vedette.bundle import Bundle
     from vedette.engines import build
     from vedette.evaluation import explanation, explanation_picture
     from vedette.runtime.monitor import pictures
@@ -31,7 +32,7 @@ def explain(
         raise InputError(f"{image} is not a file; expected one image")
     if out.suffix.lower() != ".png" or out.resolve() == image.resolve():
         raise InputError(f"got --out {out}; expected a name that ends in .png and is not the image's own")
-    pixels = images.read(image)
+    pixels = images.read(image, Bundle.open(bundle).manifest.frame.reduction)
     with build.load(bundle, backend, precision, early_exit=early_exit) as cascade:
         found = explanation.explain(cascade, pixels)
     try:

@@ -171,7 +171,7 @@ def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
     labels: list[int] = []
     groups, names = [], []
     for label, path in files:
-        for number, page in enumerate(images.read_pages(path)):
+        for number, page in enumerate(images.read_pages(path, chosen.reduction)):
             if isinstance(page, InputError):
                 log.warning("skipped %s%s: %s", path, f", page {number}" if number else "", page)
                 continue

@@ -1,18 +1,19 @@
 """Decoding and resizing. Every entry point goes through here, so one picture gets one decision by every route."""
 
-from vedette.images.encoded import Encoded, decode, is_sendable
+from vedette.images.encoded import Encoded, decode, is_sendable, small_size
 from vedette.images.files import count_pages, find, is_clutter, is_image, read, read_pages
 from vedette.images.formats import FORMATS
 from vedette.images.frame_format import FrameFormat, as_array, check_batch, to_plain
-from vedette.images.layouts import PLAIN_COLORS, Box, Color, Layout
-from vedette.images.resizing import Framing, ResizeMethod
+from vedette.images.layouts import PLAIN_COLORS, Color, Layout
+from vedette.images.resizing import Box, Framing, ResizeMethod
 from vedette.images.samples import MAX_PIXELS, Pixels, check_pixel_count, to_uint8
-from vedette.images.yuv import Matrix, Range, picture_height
+from vedette.images.yuv import YUV_COLORS, Matrix, Range, picture_height
 
 __all__ = [
     "FORMATS",
     "MAX_PIXELS",
     "PLAIN_COLORS",
+    "YUV_COLORS",
     "Box",
     "Color",
     "Encoded",
@@ -35,6 +36,7 @@ __all__ = [
     "picture_height",
     "read",
     "read_pages",
+    "small_size",
     "to_plain",
     "to_uint8",
 ]

@@ -8,7 +8,8 @@ from typing import Any
 from PIL import Image
 
 from vedette.errors import InputError
-from vedette.images import budget, formats, page
+from vedette.images import budget, formats, jpeg, page, png
+from vedette.images.resizing import Reduction, Size
 from vedette.images.samples import Pixels
 
 Encoded = bytes | memoryview
@@ -18,24 +19,46 @@ MOST_SERVER_BYTES = 640 * 1024 * 1024
 
 _MOST_COPIED_BYTES = 256 * 1024
 _COPIES_WHILE_OPENING = 3  # WebP's, of the whole file; and any format's, of its metadata
+_MOST_SMALL_BYTES, _MOST_SMALL_PIXELS = 32 * 1024, 128 * 128
 
 
-def decode(encoded: Encoded, suffix: str = "") -> Pixels:
+def decode(encoded: Encoded, suffix: str = "", reduction: Reduction | None = None) -> Pixels:
     """An upright RGB or grey HWC image."""
-    with decoding(encoded, suffix) as pixels:
+    if (small := decode_small(encoded, reduction)) is not None:
+        return small
+    with decoding(encoded, suffix, None, reduction) as pixels:
         return pixels
 
 
+def small_size(encoded: Encoded) -> Size | None:
+    """Of a simple JPEG or PNG that decodes in less time than Pillow takes to open it, or a thread to wake."""
+    if not 0 < len(encoded) <= _MOST_SMALL_BYTES:
+        return None
+    size = (jpeg if encoded[0] == 0xFF else png).simple_size(encoded)
+    return size if size and 0 < size[0] * size[1] <= _MOST_SMALL_PIXELS else None
+
+
+def decode_small(encoded: Encoded, reduction: Reduction | None) -> Pixels | None:
+    """What `decoding` would give; or None, and then it must be asked."""
+    if not (size := small_size(encoded)):
+        return None
+    if encoded[0] == 0xFF:
+        return jpeg.decode_simple(encoded, reduction(size) if reduction else 1)
+    return png.decode_simple(encoded)
+
+
 @contextmanager
-def decoding(encoded: Encoded, suffix: str | None, bits: int | None = None) -> Iterator[Pixels]:
+def decoding(encoded: Encoded, suffix: str | None, bits: int | None, reduction: Reduction | None) -> Iterator[Pixels]:
     """The budget is held until the block ends. With a suffix of None, it takes only what a server does."""
     with budget.holding(_COPIES_WHILE_OPENING * len(encoded)), formats.as_input_errors():
         image, working_bytes = _open(encoded, suffix)
         kept = image if len(encoded) <= _MOST_COPIED_BYTES else None  # or its copies would wait outside the budget
         del image
+    if working_bytes + len(encoded) > MOST_SERVER_BYTES:
+        reduction = None  # a sender decodes such a file itself, in full
     with budget.holding(working_bytes):
         with formats.as_input_errors():
-            pixels = page.decode(kept or _open(encoded, suffix)[0], encoded, bits)
+            pixels = page.decode(kept or _open(encoded, suffix)[0], encoded, bits, reduction)
         yield pixels
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 from vedette.errors import InputError
 from vedette.images import budget, formats, page
 from vedette.images.encoded import decode
+from vedette.images.resizing import Reduction
 from vedette.images.samples import Pixels
 
 log = logging.getLogger(__name__)
@@ -18,21 +19,21 @@ log = logging.getLogger(__name__)
 _MOST_KINDS_NAMED = 12
 
 
-def read(path: Path) -> Pixels:
+def read(path: Path, reduction: Reduction | None = None) -> Pixels:
     """A file of one picture."""
     try:
-        return decode(path.read_bytes(), path.suffix)
+        return decode(path.read_bytes(), path.suffix, reduction)
     except (OSError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def read_pages(path: Path) -> Iterator[Pixels | InputError]:
+def read_pages(path: Path, reduction: Reduction | None = None) -> Iterator[Pixels | InputError]:
     """Each page, or what is wrong with it. It gives at least one item, and at most `count_pages`."""
     try:
         with path.open("rb") as file, formats.as_input_errors():
             image = formats.open_image(file, path.suffix)
             if image.format in ("JPEG", "MPO", "PNG") and not formats.has_pages(image):  # their checks read the bytes
-                yield decode(path.read_bytes())
+                yield decode(path.read_bytes(), "", reduction)
                 return
             for _ in formats.turn_pages(image):
                 yield _page_or_error(image, path.stat().st_size)

@@ -12,9 +12,9 @@ from PIL import Image
 
 from vedette.errors import InputError
 from vedette.images import budget, layouts, page, resizing
-from vedette.images.encoded import Encoded, decoding
-from vedette.images.layouts import Box, Color, Layout, PlainColor
-from vedette.images.resizing import Framing, ResizeMethod
+from vedette.images.encoded import Encoded, decode_small, decoding
+from vedette.images.layouts import Color, Layout, PlainColor
+from vedette.images.resizing import Box, Framing, Reduction, ResizeMethod, Size
 from vedette.images.samples import MAX_SIDE, Pixels
 
 _Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
@@ -56,10 +56,20 @@ class FrameFormat(msgspec.Struct, frozen=True, omit_defaults=True):
     ) -> Pixels:
         """Bring one array, or the bytes of a file, to this format: decode, crop, resize."""
         layout = color if isinstance(color, Layout) else Layout(color)
-        if isinstance(image, np.ndarray) and image.size <= _MOST_UNCOUNTED_SAMPLES:
-            return self._resize(*layouts.unpack(image, layout, roi))
-        with _unpacking(image, layout, roi, None if from_wire else "") as plain:
+        reduction = self.reduction if roi is None else None  # boxes of all sizes must share one decoding
+        if isinstance(image, np.ndarray):
+            if image.size <= _MOST_UNCOUNTED_SAMPLES:
+                return self._resize(*layouts.unpack(image, layout, roi, reduction))
+        elif layout.is_plain and (small := decode_small(image, reduction)) is not None:
+            return self._resize(layouts.crop(small, roi), _order_of_file(small))
+        with _unpacking(image, layout, roi, None if from_wire else "", reduction) as plain:
             return self._resize(*plain)
+
+    def reduction(self, picture: Size) -> int:
+        """By how much a JPEG's or a YUV picture's sides are divided as it is decoded: the first of `fast`'s steps."""
+        if self.resize != "fast" or picture[0] <= self.width:
+            return 1
+        return resizing.largest_divisor(picture, *self._place(picture))
 
     def fit_boxes(
         self,
@@ -82,11 +92,14 @@ class FrameFormat(msgspec.Struct, frozen=True, omit_defaults=True):
                     frames.append(InputError(str(error)))  # its traceback would hold the picture
         return frames
 
+    def _place(self, picture: Size) -> tuple[resizing.Window, Size]:
+        return resizing.place(picture, (self.width, self.height), self.framing, self.crop_share)
+
     def _resize(self, pixels: Pixels, color: PlainColor) -> Pixels:
         resized: NDArray[Any] = pixels
         picture, frame = (pixels.shape[1], pixels.shape[0]), (self.width, self.height)
         if picture != frame:
-            window, size = resizing.place(picture, frame, self.framing, self.crop_share)
+            window, size = self._place(picture)
             resized = resizing.with_bars(resizing.resize(pixels, window, size, self.resize), frame)
         if color != self.color:
             resized = cv2.cvtColor(resized, _CONVERSION[color, self.color])
@@ -107,22 +120,31 @@ class FrameFormat(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def to_plain(image: NDArray[Any] | Encoded, layout: Layout) -> tuple[Pixels, PlainColor]:
-    """The whole picture as uint8, and the order of its channels. Fitting that gives what fitting the image would."""
+    """The whole picture as uint8, and the order of its channels."""
     with _unpacking(image, layout, None, "") as plain:
         return plain
 
 
 @contextmanager
 def _unpacking(
-    image: NDArray[Any] | Encoded, layout: Layout, roi: Box | None, suffix: str | None
+    image: NDArray[Any] | Encoded,
+    layout: Layout,
+    roi: Box | None,
+    suffix: str | None,
+    reduction: Reduction | None = None,
 ) -> Iterator[tuple[Pixels, PlainColor]]:
     """Holds the memory budget until the block ends."""
     if isinstance(image, np.ndarray):
         with budget.holding(layouts.working_bytes(image, layout)):
-            yield layouts.unpack(image, layout, roi)
+            yield layouts.unpack(image, layout, roi, reduction)
     else:
-        with decoding(image, suffix, layout.bits) as pixels:
-            yield layouts.crop(pixels, roi), "rgb" if pixels.shape[2] == 3 else "gray"
+        # A sender decodes a file itself, in full, if its layout is not plain.
+        with decoding(image, suffix, layout.bits, reduction if layout.is_plain else None) as pixels:
+            yield layouts.crop(pixels, roi), _order_of_file(pixels)
+
+
+def _order_of_file(pixels: Pixels) -> PlainColor:
+    return "rgb" if pixels.shape[2] == 3 else "gray"
 
 
 def as_array(image: Any) -> NDArray[Any]:

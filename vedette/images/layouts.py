@@ -6,13 +6,14 @@ from typing import Any, Literal, get_args
 
 import cv2
 import msgspec
+import numpy as np
 from numpy.typing import NDArray
 
 from vedette.errors import InputError
 from vedette.images import yuv
-from vedette.images.samples import Pixels, check_depth, to_uint8, with_channels
+from vedette.images.resizing import Box, Reduction
+from vedette.images.samples import Pixels, check_depth, in_strips, to_uint8, with_channels
 
-Box = tuple[int, int, int, int]  # x, y, width, height
 PlainColor = Literal["rgb", "bgr", "gray"]
 Color = Literal[
     "rgb", "bgr", "gray",
@@ -54,13 +55,19 @@ class Layout(msgspec.Struct, frozen=True, gc=False):
             raise InputError(f"got bits {self.bits!r}; expected 8 to 16")
         if self.range is not None or self.matrix is not None:
             stated = f"got range {self.range!r} and matrix {self.matrix!r} for {self.color}"
-            if self.color not in yuv.LAYOUTS:
+            if self.color not in yuv.YUV_COLORS:
                 raise InputError(f"{stated}; expected them only with a YUV color, such as yuyv or nv12")
             if self.range not in (None, *get_args(yuv.Range)) or self.matrix not in (None, *get_args(yuv.Matrix)):
                 raise InputError(f"{stated}; expected limited or full, and bt601, bt709 or bt2020")
 
+    @property
+    def is_plain(self) -> bool:
+        return self.color in PLAIN_COLORS and self.bits is None
 
-def unpack(image: NDArray[Any], layout: Layout, roi: Box | None = None) -> tuple[Pixels, PlainColor]:
+
+def unpack(
+    image: NDArray[Any], layout: Layout, roi: Box | None = None, reduction: Reduction | None = None
+) -> tuple[Pixels, PlainColor]:
     """The part of the picture in `roi`, as uint8 with one or three channels, and their order."""
     samples, color, bits = with_channels(image), layout.color, layout.bits
     if color in PLAIN_COLORS:
@@ -69,12 +76,14 @@ def unpack(image: NDArray[Any], layout: Layout, roi: Box | None = None) -> tuple
         count, used, order = _CHANNELS[color]
         if samples.shape[2] != count:
             raise InputError(f"got {color} of shape {image.shape}; expected [height, width, {count}]")
+        if "x" in color and samples.dtype == np.uint8 and bits is None:
+            return _without_padding(crop(samples, roi), used), order
         samples = samples[..., used]
     else:
         check_depth(samples, bits)
         if color in _MOSAICS:
             return crop(_demosaic(samples, layout), roi), "rgb"
-        return crop(yuv.to_rgb(samples, color, bits, layout.range or "limited", layout.matrix or "bt601"), roi), "rgb"
+        return _from_yuv(samples, layout, roi, reduction), "rgb"
     check_depth(samples[..., :-1] if samples.shape[2] in (2, 4) else samples, bits)
     return to_uint8(crop(samples, roi), bits), order
 
@@ -123,6 +132,24 @@ def _plain_order(samples: NDArray[Any], color: Any) -> PlainColor:
             f"got a fourth channel of zeros; expected the color {color}x if it is padding, or {color}a if it is alpha"
         )
     return color
+
+
+def _without_padding(samples: NDArray[Any], used: slice) -> Pixels:
+    """NumPy would copy three channels of four a byte at a time."""
+
+    def convert(top: int, bottom: int) -> Any:
+        return cv2.merge(cv2.split(samples[top:bottom])[used])
+
+    return in_strips(len(samples), samples.shape[1], convert)
+
+
+def _from_yuv(samples: NDArray[Any], layout: Layout, roi: Box | None, reduction: Reduction | None) -> Any:
+    planes, span, matrix = yuv.planes(samples, layout.color), layout.range or "limited", layout.matrix or "bt601"
+    height, width = crop(planes[0], roi).shape
+    is_8_bit = samples.dtype == np.uint8 and layout.bits is None  # a sender converts the others itself, in full
+    if reduction and roi is None and is_8_bit and (divisor := reduction((width, height))) > 1:
+        return yuv.reduced_to_rgb(planes, divisor, span, matrix)
+    return yuv.part_to_rgb(planes, roi or (0, 0, width, height), layout.bits, span, matrix)
 
 
 def _demosaic(samples: NDArray[Any], layout: Layout) -> Any:

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 
 from vedette.errors import InputError
 from vedette.images import jpeg, png
+from vedette.images.resizing import Reduction
 from vedette.images.samples import Pixels, check_depth, check_pixel_count, in_strips, to_uint8
 
 _JPEGS = "JPEG", "MPO"
@@ -35,17 +36,23 @@ def working_bytes(image: Any, file_bytes: int) -> int:
     return 20 * count + 2 * file_bytes  # the codec's own canvases, and copies on the way to Pillow
 
 
-def decode(image: Any, encoded: bytes | memoryview | None, bits: int | None = None) -> Pixels:
+def decode(
+    image: Any, encoded: bytes | memoryview | None, bits: int | None = None, reduction: Reduction | None = None
+) -> Pixels:
     """RGB or grey HWC. `encoded` is the file if this is its only page, and the image is then closed."""
-    stored_bits, decoded = _stored_bits(image), image
+    stored_bits, decoded, divisor = _stored_bits(image), image, 1
     if encoded is not None and image.format in _JPEGS:
-        decoded = jpeg.decode(encoded, image)
+        if reduction:
+            divisor = reduction(image.size[::-1] if _orientation(image) in _TRANSPOSED else image.size)
+        decoded = jpeg.decode(encoded, image, divisor)
     elif encoded is not None and image.format == "PNG":
         png.check_sums(encoded)
         if _ends_in_zeros(image):
             png.check_length(encoded)
     pixels = decoded if isinstance(decoded, np.ndarray) else from_pillow(decoded, stored_bits, bits)
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    if divisor > 1:
+        pixels = jpeg.trimmed(pixels, image.size, divisor)
+    orientation = _orientation(image)
     if encoded is not None:
         image.close()
     del decoded
@@ -97,6 +104,10 @@ def _stored_bits(image: Any) -> int:
     if image.format == "PPM" and image.tile[0][0] != "raw":
         return 16 if image.tile[0][3][-1] == 65535 else _SCALED
     return 8
+
+
+def _orientation(image: Image.Image) -> Any:
+    return image.getexif().get(ExifTags.Base.Orientation)
 
 
 def _upright(pixels: Any, orientation: Any) -> Pixels:

@@ -1,6 +1,7 @@
 """Which part of a picture a frame shows, and the ways to bring that part to size."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import cv2
@@ -17,9 +18,13 @@ Framing = Literal["stretch", "crop", "letterbox"]
 """What becomes of a picture of another shape: it is squeezed, its middle fills the frame, or it gets grey bars."""
 
 Size = tuple[int, int]  # width, height
+Box = tuple[int, int, int, int]  # x, y, width, height
 Window = tuple[float, float, float, float]  # left, top, right, bottom
+Reduction = Callable[[Size], int]
+"""For a picture's size, the power of two by which a decoder may divide its sides."""
 
 _BAR_LEVEL = 114  # YOLO's
+_LEAST_ROUNDED_SIDE = 128
 _OPENCV = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 _PILLOW = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
@@ -46,8 +51,22 @@ def resize(pixels: Pixels, window: Window, size: Size, method: ResizeMethod) -> 
     if method in _PILLOW:
         return _as_pillow_does(pixels, window, size, _PILLOW[method])
     left, top, right, bottom = window
-    part = pixels[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
-    return _in_steps(part, size) if method == "fast" else cv2.resize(part, size, interpolation=_OPENCV[method])
+    part = pixels[_whole_pixels(top, bottom), _whole_pixels(left, right)]
+    return in_steps(part, size) if method == "fast" else cv2.resize(part, size, interpolation=_OPENCV[method])
+
+
+def largest_divisor(picture: Size, window: Window, size: Size) -> int:
+    """Of those that libjpeg has, and that leave enough pixels."""
+    left, top, right, bottom = window
+    spare = min((right - left) / size[0], (bottom - top) / size[1])
+    for divisor in 8, 4, 2:
+        if divisor <= spare and all(_divides(side, divisor) for side in picture):
+            return divisor
+    return 1
+
+
+def reduced(size: Size, divisor: int) -> Size:
+    return (size[0] + divisor // 2) // divisor, (size[1] + divisor // 2) // divisor
 
 
 def with_bars(pixels: Any, frame: Size) -> Any:
@@ -56,11 +75,34 @@ def with_bars(pixels: Any, frame: Size) -> Any:
     return cv2.copyMakeBorder(pixels, *bars, cv2.BORDER_CONSTANT, value=[_BAR_LEVEL] * 3) if across or down else pixels
 
 
-def _in_steps(pixels: Any, size: Size) -> Any:
-    while pixels.shape[1] >= 4 * size[0] and pixels.shape[0] >= 4 * size[1]:
-        even = pixels[: pixels.shape[0] & ~1, : pixels.shape[1] & ~1]
-        pixels = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+def in_steps(pixels: Any, size: Size) -> Any:
+    """The `fast` method. OpenCV halves a picture over ten times as fast as it averages by any other factor.
+
+    Its linear interpolation is quick too, and passes over no pixel while it shrinks by two at most.
+    """
+    width, height = size
+    while _halves(pixels.shape[1], width) and _halves(pixels.shape[0], height):
+        rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
+        pixels = cv2.resize(pixels[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
+    rows, columns = pixels.shape[:2]
+    if columns > 4 * width or rows > 4 * height:
+        pixels = cv2.resize(pixels, (min(columns, width), min(rows, height)), interpolation=cv2.INTER_AREA)
+    elif columns > 2 * width or rows > 2 * height:
+        pixels = cv2.resize(pixels, (2 * width, 2 * height))
+    return cv2.resize(pixels, size)
+
+
+def _halves(side: int, wanted: int) -> bool:
+    return side >= 2 * wanted and _divides(side, 2)
+
+
+def _divides(side: int, divisor: int) -> bool:
+    """Rounding a short side would visibly shift the picture."""
+    return side % divisor == 0 or side > _LEAST_ROUNDED_SIDE * divisor
+
+
+def _whole_pixels(start: float, end: float) -> slice:
+    return slice(round(start), round(end)) if end - start >= 2 else slice(int(start), math.ceil(end))
 
 
 def _as_pillow_does(pixels: Pixels, window: Window, size: Size, kernel: Image.Resampling) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -83,5 +84,8 @@ def check_depth(samples: NDArray[Any], bits: int | None) -> None:
 def _over_white(pixels: Pixels) -> Pixels:
     if pixels.shape[2] in (1, 3):
         return pixels
-    opacity = pixels[..., -1:].astype(np.uint16)
+    *colors, alpha = cv2.split(pixels)
+    if alpha.min() == 255:  # as a camera's or a screen's is
+        return np.atleast_3d(cv2.merge(colors))
+    opacity = alpha[..., None].astype(np.uint16)
     return (255 - ((255 - pixels[..., :-1]) * opacity + 127) // 255).astype(np.uint8)

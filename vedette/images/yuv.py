@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.errors import InputError
+from vedette.images.resizing import Box, in_steps, reduced
 from vedette.images.samples import Pixels, in_strips, scale
 
 Range = Literal["limited", "full"]
@@ -17,7 +18,7 @@ _RED_AND_BLUE_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt
 _PACKED = {"yuyv": (0, 1, 3), "uyvy": (1, 0, 2), "yvyu": (0, 3, 1)}  # the first Y, the U and the V among four samples
 _PLANAR = {"nv12": 2, "nv21": 2, "i420": 2, "yv12": 2, "nv16": 1, "i422": 1}  # rows of Y to a row of U and V
 
-LAYOUTS = frozenset({*_PACKED, *_PLANAR})
+YUV_COLORS = frozenset({*_PACKED, *_PLANAR})
 
 
 def picture_height(rows: int, layout: str) -> int:
@@ -25,8 +26,27 @@ def picture_height(rows: int, layout: str) -> int:
     return rows * _PLANAR[layout] // (_PLANAR[layout] + 1) if layout in _PLANAR else rows
 
 
-def to_rgb(samples: NDArray[Any], layout: str, bits: int | None, span: Range, matrix: Matrix) -> Pixels:
-    luma, blue, red = _packed_planes(samples, layout) if layout in _PACKED else _planar_planes(samples, layout)
+def planes(samples: NDArray[Any], layout: str) -> list[NDArray[Any]]:
+    """Views of Y, U and V."""
+    return _packed_planes(samples, layout) if layout in _PACKED else _planar_planes(samples, layout)
+
+
+def part_to_rgb(whole: list[NDArray[Any]], box: Box, bits: int | None, span: Range, matrix: Matrix) -> Pixels:
+    """The pixels that converting the whole picture would give there."""
+    (x, y, width, height), shared_rows = box, len(whole[0]) // len(whole[1])
+    left, right, top, bottom = x // 2, -(-(x + width) // 2), y // shared_rows, -(-(y + height) // shared_rows)
+    luma = whole[0][top * shared_rows : bottom * shared_rows, 2 * left : 2 * right]
+    pixels = _to_rgb(luma, whole[1][top:bottom, left:right], whole[2][top:bottom, left:right], bits, span, matrix)
+    return pixels[y % shared_rows :, x % 2 :][:height, :width]
+
+
+def reduced_to_rgb(whole: list[NDArray[Any]], divisor: int, span: Range, matrix: Matrix) -> Any:
+    """Shrinks the planes first, which leaves few pixels to convert."""
+    size = reduced((whole[0].shape[1], len(whole[0])), divisor)
+    return cv2.transform(cv2.merge([in_steps(plane, size) for plane in whole]), _transform(span, matrix))
+
+
+def _to_rgb(luma: Any, blue: Any, red: Any, bits: int | None, span: Range, matrix: Matrix) -> Pixels:
     shared_rows, width, transform = len(luma) // len(blue), luma.shape[1], _transform(span, matrix)
 
     def convert(top: int, bottom: int) -> Any:

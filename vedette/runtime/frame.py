@@ -11,7 +11,7 @@ import numpy as np
 from vedette import images
 from vedette.bundle import Bundle
 from vedette.errors import InputError
-from vedette.images import PLAIN_COLORS, Box, Color, FrameFormat, Layout, Matrix, Pixels, Range
+from vedette.images import PLAIN_COLORS, YUV_COLORS, Box, Color, FrameFormat, Layout, Matrix, Pixels, Range
 from vedette.runtime.decision import Decision, TrackId
 from vedette.runtime.transport import wire
 
@@ -32,14 +32,18 @@ class Frame(msgspec.Struct):
     captured_at: float | None = None
 
     def pack(self, number: int) -> wire.Message:
-        """In a form that every release's server reads. An older one would ignore `bits`, for one."""
+        """As plain pixels or a file, which every release's server reads; but YUV is shrunk before it is converted."""
         image, color = self._image(), self.color or "rgb"
-        if color not in PLAIN_COLORS or self.bits is not None or self.range or self.matrix:
+        span = matrix = None
+        if color in YUV_COLORS and self.bits is None and getattr(image, "dtype", None) == np.uint8:
+            span, matrix = self.range, self._layout().matrix
+        elif color not in PLAIN_COLORS or self.bits is not None or self.range or self.matrix:
             image, color = images.to_plain(image, self._layout())
         elif isinstance(image, bytes) and not images.is_sendable(image):
             with suppress(InputError):  # the server says what is wrong with it
                 image, color = images.to_plain(image, Layout())
         header = wire.Header(color=color, roi=self._box(), stream=self.stream, id=number, meta=self.meta)
+        header.range, header.matrix = span, matrix
         if self.objects is not None or self.track is not None or self.captured_at is not None:
             stated = wire.checked(objects=self.objects, track=self.track, captured_at=self.captured_at)
             header.objects, header.track, header.captured_at = stated.objects, stated.track, stated.captured_at

@@ -67,7 +67,7 @@ class Recipe(Settings, frozen=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
     size: tuple[Side, Side] | None = None  # height, width
     color: Literal["rgb", "gray"] | None = None
-    resize: ResizeMethod = "area"
+    resize: ResizeMethod = "fast"
     classes: list[str] | None = None  # by default, all but the confuser classes
     confuser_classes: list[str] = []
     keep: OpenShare | Literal["auto"] = "auto"

@@ -7,7 +7,7 @@ from typing import Any
 
 import zmq
 
-from vedette.images import FrameFormat
+from vedette.images import FrameFormat, small_size
 from vedette.runtime.decision import Decision
 from vedette.runtime.server import decoders, surplus
 from vedette.runtime.server.batcher import LEAST_COST_BYTES, Account, Batcher, Job, LaneKey
@@ -132,7 +132,7 @@ class Intake:
             key = self._batcher.latest_lane(sender) if stream is None else key
         elif payload_bytes == self._frame_bytes and wire.is_ready(header, self._ready_shapes):
             job.pixels = parts[1].bytes
-        elif header.dtype is not None and payload_bytes <= _INLINE_DECODE_BYTES:
+        elif payload_bytes <= _INLINE_DECODE_BYTES and (header.dtype is not None or small_size(parts[1].buffer)):
             decoders.decode(job, parts[1].buffer, self._format)
         else:
             job.payload, job.payload_bytes = parts[1].buffer, payload_bytes
