@@ -31,7 +31,7 @@ class Frame(msgspec.Struct):
     track: TrackId | None = None
     captured_at: float | None = None
 
-    def pack(self, number: int) -> wire.Message:
+    def pack(self, number: int, may_borrow: bool = False) -> wire.Message:
         """As plain pixels or a file, which every release's server reads; but YUV is shrunk before it is converted."""
         image, color = self._image(), self.color or "rgb"
         span = matrix = None
@@ -48,7 +48,7 @@ class Frame(msgspec.Struct):
             stated = wire.checked(objects=self.objects, track=self.track, captured_at=self.captured_at)
             header.objects, header.track, header.captured_at = stated.objects, stated.track, stated.captured_at
         try:
-            message = wire.pack(image, header)
+            message = wire.pack(image, header, may_borrow)
         except (TypeError, UnicodeError, RecursionError) as error:
             raise InputError(f"got a stream or meta that is not JSON: {error}") from error
         wire.check_sendable(*message)

@@ -94,7 +94,8 @@ class Client:
 
     def classify(self, frames: Any, color: Color = "rgb", stream: Any = None) -> list[Decision]:
         """One decision for each frame of an NHWC array, or of a list of images of any sizes, raw or encoded."""
-        return list(self.stream(frames, color, stream))
+        # The caller waits meanwhile, so the frames that it has already made need no copy.
+        return list(self._stream(frames, color, stream, may_borrow=isinstance(frames, list | tuple | np.ndarray)))
 
     def stream(
         self, frames: Iterable[Any], color: Color = "rgb", stream: Any = None
@@ -103,9 +104,12 @@ class Client:
 
         Anything but a sequence or an array is read on another thread, so a source that blocks delays no decision.
         """
+        return self._stream(frames, color, stream, may_borrow=False)
+
+    def _stream(self, frames: Any, color: Color, stream: Any, may_borrow: bool) -> Generator[Decision, None, None]:
         self._refuse_after_fork()
         check_batch(frames)
-        packed = (self._pack(frame, color, stream) for frame in frames)
+        packed = (self._pack(frame, color, stream, may_borrow) for frame in frames)
         if isinstance(frames, Sequence | np.ndarray):
             yield from self._in_order(lambda: list(itertools.islice(packed, 1)) or None, None)
         else:
@@ -161,11 +165,11 @@ class Client:
         if os.getpid() != self._pid:
             raise TransportError("this Client was made before the process forked; make one in each process")
 
-    def _pack(self, item: Any, color: Color, stream: Any) -> _Packed:
+    def _pack(self, item: Any, color: Color, stream: Any, may_borrow: bool = False) -> _Packed:
         number = next(self._numbers)
         frame = as_frame(item, color, stream)
         try:
-            return number, frame.pack(number)
+            return number, frame.pack(number, may_borrow)
         except InputError as error:
             return number, frame.refusal(number, error)
 

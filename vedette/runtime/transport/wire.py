@@ -22,8 +22,9 @@ MAX_TOPIC_NAME_CHARACTERS = 256
 MAX_OBJECTS = 512
 
 Payload = bytes | memoryview
-Message = tuple[bytes, bytes]  # a header and a payload
+Message = tuple[bytes, Payload]  # a header and a payload
 
+_MOST_COPIED_BYTES = 64 * 1024
 _DTYPES = {name: np.dtype(name) for name in ("uint8", "uint16", "float16", "float32", "float64")}
 _UINT8 = _DTYPES["uint8"]
 _CONTAINERS = frozenset({dict, list})
@@ -76,8 +77,8 @@ def _as_builtin(value: Any) -> Any:
 _encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
 
 
-def pack(image: NDArray[Any] | bytes, header: Header) -> Message:
-    """Copies the pixels, so that the caller may reuse its buffer at once."""
+def pack(image: NDArray[Any] | bytes, header: Header, may_borrow: bool = False) -> Message:
+    """Copies the pixels, so that the caller may reuse its buffer at once; unless it says that it will not."""
     if not isinstance(image, np.ndarray):
         return _encoder.encode(header), bytes(image)
     header.shape = list(image.shape)
@@ -85,7 +86,8 @@ def pack(image: NDArray[Any] | bytes, header: Header) -> Message:
         header.dtype = "uint8"
     else:
         header.dtype, image = image.dtype.name, image.astype(image.dtype.newbyteorder("<"), copy=False)
-    return _encoder.encode(header), image.tobytes()
+    borrows = may_borrow and image.nbytes > _MOST_COPIED_BYTES and image.flags.c_contiguous
+    return _encoder.encode(header), image.reshape(-1).view(np.uint8).data if borrows else image.tobytes()
 
 
 def checked(**keys: Any) -> Header:
@@ -97,7 +99,7 @@ def checked(**keys: Any) -> Header:
     return header
 
 
-def check_sendable(header: bytes, payload: bytes) -> None:
+def check_sendable(header: bytes, payload: Payload) -> None:
     """Refuses a message for which the server could not say which frame it was refusing."""
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise InputError(f"got a payload of {len(payload):,} bytes; expected at most {MAX_PAYLOAD_BYTES:,}")
