@@ -1,5 +1,6 @@
 """What the figures share: frames with their known answers, and a socket that hides nothing."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,3 +76,8 @@ class Dealer:
 def memory_bytes(pid: int, field: str = "VmRSS") -> int:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+
+def cpu_s(pid: int) -> float:
+    """Of all its threads, from the process's own clock, which unlike /proc's count is exact."""
+    return time.clock_gettime((~pid << 3) | 2)  # Linux's id for that clock
