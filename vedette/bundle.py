@@ -68,6 +68,16 @@ class ExitRule(msgspec.Struct, frozen=True):
     unsettled: list[float]  # the share of known frames that could not leave
 
 
+class ObjectRule(msgspec.Struct, frozen=True):
+    """See runtime/tracks/evidence.py."""
+
+    keep: float  # the share of known objects
+    tracks: int  # that it was set on
+    threshold: float  # for a track's score
+    spread: Annotated[float, msgspec.Meta(ge=0)]  # of the frames' scores within a track
+    likeness: Annotated[float, msgspec.Meta(ge=0, lt=1)]  # the correlation of each frame's score with the next's
+
+
 class Calibration(msgspec.Struct, frozen=True):
     keep: float
     keep_interval: tuple[float, float]  # 95%, for the share of new known frames that these thresholds keep
@@ -80,6 +90,7 @@ class Calibration(msgspec.Struct, frozen=True):
     ranges: StoredFile  # JSON: the name of each graph's file, to its Ranges
     reference: StoredFile  # .npz: frames, with their FP32 scores and labels
     scores: StoredFile  # .npz: the known frames' scores, from which thresholds for any other share follow
+    objects: ObjectRule | UnsetType = UNSET  # if the known frames came in enough tracks
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -91,6 +91,7 @@ def _fitted_fields(fitted: Fit) -> dict[str, Any]:
         "thresholds": fitted.chosen.thresholds,
         "deciles": fitted.deciles,
         "exit_rule": fitted.exit_rule,
+        "objects": fitted.object_rule or msgspec.UNSET,
     }
 
 

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import ENSEMBLE_CHECKS, Check, ExitRule, Manifest
-from vedette.calibration import exit_rule, thresholds
+from vedette.bundle import ENSEMBLE_CHECKS, Check, ExitRule, Manifest, ObjectRule
+from vedette.calibration import exit_rule, object_rule, thresholds
 from vedette.calibration.evidence import Evidence, Prefixes, Scored
 from vedette.errors import InputError
 from vedette.runtime.cascade.outcome import Thresholds, passes
@@ -44,6 +44,7 @@ class Fit:
     keep_interval: tuple[float, float]
     deciles: dict[Check, list[float]]
     exit_rule: ExitRule | None
+    object_rule: ObjectRule | None
 
 
 def shares_of(checks: Iterable[Check]) -> dict[Check, float]:
@@ -82,12 +83,14 @@ def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) 
     promised_cuts = math.floor((1 - chosen.keep) * (fitter.frames + 1) + 1e-6)
     uncorrected = passes(scores, thresholds.by_cuts(scores, fitter.shares, promised_cuts - fitter.exits_early))
     accepted = passes(scores, chosen.thresholds)
+    object_keep = max(chosen.keep, object_rule.LEAST_AUTO_KEEP) if keep == "auto" else chosen.keep
     return Fit(
         chosen,
         alternatives,
         thresholds.keep_interval(uncorrected, evidence.groups, promised_cuts),
         {name: np.quantile(each[accepted], np.arange(1, 10) / 10).tolist() for name, each in scores.items()},
         fitter.exit_rule(chosen, exit_budget) if fitter.exits_early else None,
+        object_rule.fit(evidence, chosen.thresholds, object_keep),
     )
 
 

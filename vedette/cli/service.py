@@ -48,6 +48,9 @@ def serve(
     deadline_ms: Annotated[
         float | None, typer.Option(help="Drop frames that cannot be answered this soon, instead of pushing back.")
     ] = None,
+    track_timeout_s: Annotated[
+        float | None, typer.Option(help="A track ends after this long without a frame.", show_default="5")
+    ] = None,
     keys: Keys = None,
     insecure: Insecure = False,
     log_json: Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")] = False,
@@ -73,6 +76,7 @@ def serve(
         show_frames=show_frames,
         save_rejected=save_rejected,
         quota_mb=quota_mb,
+        track_timeout_s=Settings.track_timeout_s if track_timeout_s is None else track_timeout_s,
     )
     server = Server(
         lambda: build.load(bundle, backend=backend, precision=precision, max_batch=max_batch, early_exit=early_exit),

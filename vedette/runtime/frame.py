@@ -1,7 +1,8 @@
 """One image on its way to a decision, with what is to be echoed."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from vedette.bundle import Bundle
 from vedette.errors import InputError
 from vedette.images import PLAIN_COLORS, YUV_COLORS, Box, Color, FrameFormat, Layout, Matrix, Pixels, Range
 from vedette.runtime.decision import Decision, TrackId
+from vedette.runtime.objects import Sighting, cut_out, reply
 from vedette.runtime.transport import wire
 
 
@@ -44,7 +46,7 @@ class Frame(msgspec.Struct):
                 image, color = images.to_plain(image, Layout())
         header = wire.Header(color=color, roi=self._box(), stream=self.stream, id=number, meta=self.meta)
         header.range, header.matrix = span, matrix
-        if self.objects is not None or self.track is not None or self.captured_at is not None:
+        if self.has_objects or self.captured_at is not None:
             stated = wire.checked(objects=self.objects, track=self.track, captured_at=self.captured_at)
             header.objects, header.track, header.captured_at = stated.objects, stated.track, stated.captured_at
         try:
@@ -57,6 +59,17 @@ class Frame(msgspec.Struct):
     def fit(self, frame_format: FrameFormat) -> Pixels:
         """What a server would make of it."""
         return frame_format.fit(self._image(), self._layout(), self._box())
+
+    @property
+    def has_objects(self) -> bool:
+        return self.objects is not None or self.track is not None
+
+    def cut_out(self, number: int, frame_format: FrameFormat) -> tuple[wire.Header, list[Sighting]]:
+        """What a server would make of a frame that has objects."""
+        header = wire.checked(objects=self.objects, track=self.track, captured_at=self.captured_at)
+        header.color, header.bits, header.range, header.matrix = self.color or "rgb", self.bits, self.range, self.matrix
+        header.roi, header.stream, header.id = self._box(), self.stream, number
+        return header, cut_out(header, self._image(), frame_format, time.monotonic())
 
     def refusal(self, number: int, error: InputError) -> Decision:
         return Decision(stream=self.stream, id=number, status="error", reason=str(error), meta=self.meta)
@@ -99,18 +112,39 @@ def check_batch(items: Any) -> None:
     images.check_batch(items)
 
 
-def decide_each(items: Any, color: Color, bundle: Bundle, decide: Callable[[Pixels], list[Decision]]) -> list[Decision]:
-    """For a caller in this process: bring its images to the bundle's format, and decide them."""
+def decide_each(
+    items: Any,
+    color: Color,
+    bundle: Bundle,
+    decide: Callable[[Pixels], list[Decision]],
+    decide_objects: Callable[[list[Sighting]], None],
+    numbers: Iterator[int],
+) -> list[Decision]:
+    """For a caller in this process: bring its images to the bundle's format, and decide them.
+
+    A frame that has objects takes one of `numbers` as its id, by which an event can name it.
+    """
     frame_format = bundle.manifest.frame
     if isinstance(items, np.ndarray) and items.dtype.char != "H":  # 16-bit frames are judged one by one, as if sent
         return decide(frame_format.fit_all(items, color))
     check_batch(items)
     items, layout = list(items), Layout(color)
     batch = np.empty((len(items), *frame_format.shape), np.uint8)
-    for row, item in enumerate(items):
-        is_array = isinstance(item, np.ndarray)
-        batch[row] = frame_format.fit(item, layout) if is_array else as_frame(item, color).fit(frame_format)
-    decisions = decide(batch)
+    cut: dict[int, tuple[wire.Header, list[Sighting]]] = {}  # by place among the items
+    for place, item in enumerate(items):
+        if isinstance(item, np.ndarray):
+            batch[place - len(cut)] = frame_format.fit(item, layout)
+        elif (frame := as_frame(item, color)).has_objects:
+            cut[place] = frame.cut_out(next(numbers), frame_format)
+        else:
+            batch[place - len(cut)] = frame.fit(frame_format)
+    decisions = decide(batch[: len(items) - len(cut)])
+    if cut:
+        decide_objects([sighting for _, sightings in cut.values() for sighting in sightings])
+    for place, (header, sightings) in cut.items():
+        decision = reply(header, sightings)
+        decision.id, decision.bundle = header.id, decision.bundle or bundle.id
+        decisions.insert(place, decision)
     for item, decision in zip(items, decisions, strict=True):
         if isinstance(item, Frame):
             decision.stream, decision.meta, decision.captured_at = item.stream, item.meta, item.captured_at

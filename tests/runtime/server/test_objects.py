@@ -7,7 +7,9 @@ import pytest
 import zmq
 
 import vedette
-from tests.runtime.service import Server, frames, ipc, message, read, verdicts
+from tests.runtime.service import PATIENCE_S, Server, frames, ipc, message, read, verdicts
+from vedette.bundle import Bundle
+from vedette.runtime.transport import fitting
 
 CHOSEN = [0, 1, -1, 2]
 BOXES = [[32 * place, 0, 32, 32] for place in range(len(CHOSEN))]
@@ -23,7 +25,7 @@ def boxed(boxes):
 
 @pytest.fixture(scope="module")
 def server(demo_bundle, sockets_folder):
-    with Server(demo_bundle, "--events", ipc(sockets_folder, "events")) as running:
+    with Server(demo_bundle, "--events", "push+bind:" + ipc(sockets_folder, "events")) as running:
         yield running
 
 
@@ -80,3 +82,65 @@ def test_a_decision_has_its_own_time_and_the_frame_s(server):
     with vedette.Client(server.address) as client:
         (decision,) = client.classify([vedette.Frame(frames()[0], captured_at=np.float64(before))])
     assert decision.captured_at == before and before - 1e-3 <= decision.decided_at <= time.time()
+
+
+def tracked(frame_count, stream, scale=1):
+    """With a known object, an unknown one, and one that has no track."""
+    picture = scene().repeat(scale, 0).repeat(scale, 1)
+    boxes = np.array(BOXES, np.float32) * scale
+    listed = [{"box": boxes[0], "track": np.int64(4)}, {"box": boxes[2], "track": "b"}, {"box": boxes[1]}]
+    return [vedette.Frame(picture, stream=stream, objects=listed)] * frame_count
+
+
+def answers(decisions):
+    return [[(each.label, each.track, each.settled, each.box) for each in frame.objects] for frame in decisions]
+
+
+@pytest.mark.parametrize("shrink", [True, False])
+def test_a_client_and_a_caller_in_process_get_the_same_however_frames_are_batched(server, demo_bundle, shrink):
+    sent = tracked(12, f"same {shrink}", scale=3)
+    with vedette.Client(server.address, shrink=shrink) as client, vedette.load(demo_bundle) as cascade:
+        served = client.classify(sent)
+        assert answers(served) == answers([cascade.classify([frames()[0], frame])[1] for frame in sent])
+        assert {(each.track, each.label) for each in cascade.take_events()} == {
+            (each.track, each.label) for each in served[-1].objects[:2]
+        }
+    assert [(each.status, each.settled, each.members) for each in served[-1].objects[:2]] == [
+        ("accepted", True, 0),
+        ("rejected", True, 0),
+    ]
+
+
+def test_a_client_sends_only_the_crops(demo_bundle):
+    frame_format = Bundle.open(demo_bundle).manifest.frame
+    assert len(fitting.fitted(tracked(1, None, scale=3)[0].pack(0), frame_format)[1]) == 3 * 32 * 32 * 3
+
+
+def test_a_track_twice_in_one_frame_is_an_error(ask):
+    reply = ask(message(scene(), objects=[{"box": box, "track": 1} for box in BOXES[:2]]))
+    assert [each["status"] for each in reply["objects"]] == ["accepted", "error"]
+
+
+def test_events_go_only_where_they_are_asked_for_and_tracks_outlast_a_reload(demo_bundle, sockets_folder, open_socket):
+    for_events, for_decisions = ipc(sockets_folder, "only-events"), ipc(sockets_folder, "only-decisions")
+    arguments = "--events", f"push+bind:{for_events}", "--out", f"push+bind:{for_decisions}", "--track-timeout-s", "900"
+    with Server(demo_bundle, *arguments) as own, vedette.Client(own.address, timeout_s=PATIENCE_S) as client:
+        events, decisions = open_socket(zmq.PULL, for_events), open_socket(zmq.PULL, for_decisions)
+        client.classify(tracked(12, "gate/1"))
+        own.reload()
+        (later,) = client.classify(tracked(1, "gate/1"))
+        client.classify([vedette.Frame(frames()[0], track=9)])
+        assert [each["id"] for each in read(decisions, 14)] == list(range(14))
+        assert events.recv_multipart()[0] == b"track/gate%2F1/"
+        own.stop()
+        heard = [(each["seq"], each["track"], each["cause"], each["id"]) for each in read(events, 2)]
+    assert heard == [(1, "b", "settled", 0), (2, 9, "stopped", 13)] and later.objects[0].settled
+
+
+def test_a_track_ends_when_nothing_more_comes(server, sockets_folder, open_socket):
+    events = open_socket(zmq.PULL, ipc(sockets_folder, "events"))
+    with vedette.Client(server.address) as client:
+        client.classify([vedette.Frame(frames()[0], track="alone")])
+    while (event := read(events, 1)[0])["track"] != "alone":
+        pass
+    assert (event["cause"], event["status"], event["settled"]) == ("timeout", "accepted", False)

@@ -1,5 +1,6 @@
 """The cascade: a list of tiers, of which each sees only the frames that the last one let go on."""
 
+import itertools
 import threading
 import time
 from collections import Counter
@@ -24,6 +25,8 @@ from vedette.runtime.cascade.trunk import Trunk
 from vedette.runtime.cascade.watchdog import Watchdog
 from vedette.runtime.decision import Decision
 from vedette.runtime.frame import decide_each
+from vedette.runtime.tracks.table import Tracks
+from vedette.runtime.tracks.track import TrackEvent
 
 TIERS: dict[str, type[Tier]] = {
     "autoencoder": Watchdog,
@@ -48,11 +51,19 @@ class Cascade:
         self._tiers: list[Tier | Ensemble] = [*self.front, self.ensemble]
         self._buffers_in_use = threading.Lock()
         self._checks = bundle.manifest.checks
+        self.tracks = Tracks()  # those of `classify`; a server keeps its own, across reloads
+        self._frame_numbers = itertools.count()
         forks.claim(self)
 
     def classify(self, frames: Any, color: Color = "rgb") -> list[Decision]:
         """One decision for each frame of an NHWC array, or of a list of images of any sizes."""
-        return decide_each(frames, color, self.bundle, self.decide)
+        decide_objects = partial(self.tracks.decide, bundle=self.bundle, judge=self.decide_with_guesses)
+        return decide_each(frames, color, self.bundle, self.decide, decide_objects, self._frame_numbers)
+
+    def take_events(self, end_tracks: bool = False) -> list[TrackEvent]:
+        """Of the tracks that have settled or ended since the last call. After the last frame, end those that remain."""
+        self.tracks.end_all() if end_tracks else self.tracks.expire(time.monotonic())
+        return self.tracks.take_events()
 
     def decide(self, frames: Pixels) -> list[Decision]:
         """As `classify`, for frames that are already in the bundle's format."""
@@ -60,6 +71,11 @@ class Cascade:
         outcome = Outcome(len(frames), self._checks, self.bundle.calibration.thresholds)
         self._fill(outcome, frames, lambda rows: decisions.extend(outcome.decisions(self.bundle, rows)))
         return decisions
+
+    def decide_with_guesses(self, frames: Pixels) -> tuple[list[Decision], list[str]]:
+        """As `decide`, with each frame's likeliest label even if it is rejected."""
+        outcome, classes = self.judge(frames, self.bundle.calibration.thresholds), self.bundle.manifest.classes
+        return outcome.decisions(self.bundle), [classes[label] for label in outcome.labels.tolist()]
 
     def judge(self, frames: Pixels, thresholds: Thresholds) -> Outcome:
         """Each frame goes only as far as its decision needs."""

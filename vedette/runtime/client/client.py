@@ -16,12 +16,15 @@ import zmq
 
 from vedette.errors import InputError, TransportError
 from vedette.images import Color
+from vedette.runtime.client.affinity import Affinity, tracked_stream
 from vedette.runtime.client.link import RECONNECT_PAUSE_S, Link
 from vedette.runtime.client.shrinker import AHEAD_FRAMES, LARGE_BYTES, Shrinker
 from vedette.runtime.decision import Decision
 from vedette.runtime.frame import as_frame, check_batch
+from vedette.runtime.objects import has_objects
 from vedette.runtime.read_ahead import ReadAhead
 from vedette.runtime.transport import keys as key_files
+from vedette.runtime.transport import wire
 from vedette.runtime.transport.endpoints import DEFAULT_SERVER, READABLE, Endpoint, open_context
 from vedette.runtime.transport.wire import Message
 from vedette.runtime.wakeup import Wakeup
@@ -82,6 +85,7 @@ class Client:
         self._to_receive: set[int] = set()  # the frames that came through `send`
         self._last_look_s = self._unanswered_for_s = self._last_lone_wait_s = 0.0
         self._shrinker = Shrinker(self._pending, shrink)
+        self._affinity = Affinity()
         self._pid = os.getpid()
         self._context, threads = open_context(servers)
         with ExitStack() as on_failure:
@@ -234,16 +238,22 @@ class Client:
         links = self._links
         if len(links) == 1:
             return links[0].send(number, message, self._unsent)
+        if stream := tracked_stream(message):
+            for link in self._affinity.links_for(stream, links):
+                if link.send(number, message, self._unsent):
+                    self._affinity.note(stream, link)
+                    return True
+            return False
         links.append(links.pop(0))  # so that equally idle servers take turns
         return any(link.send(number, message, self._unsent) for link in sorted(links, key=Link.burden))
 
-    def _forget(self, number: int) -> bool:
+    def _forget(self, number: int) -> Message | None:
         message = self._pending.pop(number, None)
         if message:
             self._pending_bytes -= len(message[1])
             if len(message[1]) > LARGE_BYTES:
                 self._shrinker.forget(number)
-        return message is not None
+        return message
 
     def _exchange(self, wait_s: float, wakeup: Wakeup | None) -> None:
         before_s = self._unanswered_for_s
@@ -266,8 +276,8 @@ class Client:
         for link in self._links:
             for decision in link.read() if link.socket in ready else ():
                 answered = True
-                if self._forget(decision.id):  # a resent frame may be answered twice
-                    self._decided[decision.id] = decision
+                if message := self._forget(decision.id):  # a resent frame may be answered twice
+                    self._decided[decision.id] = decision if decision.decided_at else _from_older(decision, message)
             if link.monitor in ready:
                 link.note_events()
             uploading_s = max(uploading_s, link.note_upload(now_s))
@@ -302,6 +312,14 @@ class Client:
         ready = ready or zmq.zmq_poll(watched, wait_ms)
         self._last_lone_wait_s = time.monotonic() - began_s
         return ready
+
+
+def _from_older(decision: Decision, message: Message) -> Decision:
+    """A server from before objects ignores them, and decides the whole picture."""
+    if not has_objects(wire.parse(message, 2)[0]):
+        return decision
+    reason = "the server's release has no objects or tracks; upgrade it"
+    return Decision(stream=decision.stream, id=decision.id, status="error", reason=reason, meta=decision.meta)
 
 
 def _size_bytes(packed: _Packed) -> int:

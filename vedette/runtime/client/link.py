@@ -53,14 +53,20 @@ class Link:
         self._format: FrameFormat | None = None
         self._has_asked = self.is_paused = False
         self._returned: set[int] = set()
+        self.streams: dict[bytes, None] = {}  # whose tracks it holds: see affinity.py
 
     @property
     def is_cut(self) -> bool:
         return self._reopen_due_s < math.inf
 
+    @property
+    def is_suspect(self) -> bool:
+        """A hung server still takes connections, so one that lately fell silent is tried last."""
+        return time.monotonic() < self._suspect_until_s
+
     def burden(self) -> tuple[bool, int]:
-        """Lower is better. A hung server still takes connections, so one that lately fell silent comes last."""
-        return time.monotonic() < self._suspect_until_s, len(self.unanswered)
+        """Lower is better."""
+        return self.is_suspect, len(self.unanswered)
 
     def send(self, number: int, message: Message, upcoming: Iterable[int]) -> bool:
         """False if the server is not connected, or has first to say what format it takes."""

@@ -91,6 +91,10 @@ class Batcher:
     def next_expiry_s(self) -> float:
         return min((lane[0].expires_s for lane in self._lanes.values()), default=math.inf)
 
+    @property
+    def earliest_arrival_s(self) -> float:
+        return min((lane[0].arrived_s for lane in self._lanes.values()), default=math.inf)
+
     def latest_lane(self, sender: Hashable) -> LaneKey:
         """For a frame whose stream cannot be read, so that its error does not overtake the frames before it."""
         keys = [key for key in self._lanes if key[0] == sender]

@@ -28,6 +28,7 @@ from vedette.runtime.server.numbering import Numbering
 from vedette.runtime.server.outputs import BACKLOG_BYTES, Outlet
 from vedette.runtime.server.port import Port
 from vedette.runtime.server.scorer import Scorer
+from vedette.runtime.tracks.table import Tracks
 from vedette.runtime.transport import wire
 from vedette.runtime.transport.endpoints import READABLE
 from vedette.runtime.wakeup import Wakeup
@@ -57,6 +58,7 @@ class Loop:
         event_outputs: Sequence[Outlet],
         ports: Sequence[Port],
         tally: Tally,
+        tracks: Tracks,
     ) -> None:
         self._inputs = inputs
         self._by_socket = {source.socket: source for source in inputs}
@@ -67,6 +69,7 @@ class Loop:
         self.outlets = list(dict.fromkeys([*replies, *outputs, *event_outputs]))
         self.deadline_s = min(filter(None, (source.account.deadline_s for source in inputs)), default=None)
         self._tally = tally
+        self._tracks = tracks
         self._numbering = Numbering()
         self._wakeup = Wakeup()
         self._batcher = Batcher()
@@ -117,6 +120,9 @@ class Loop:
             received, pause_ends_s = self.intake.received, time.monotonic() + _QUIET_S
             self._turn_until(lambda: time.monotonic() > pause_ends_s, _RETRY_WAIT_MS)  # noqa: B023
         self.empty_queue()
+        self._tracks.end_all()
+        self._events += self._tracks.take_events()
+        self._answer()
         give_up_s = time.monotonic() + FAREWELL_S
         self._turn_until(lambda: not self._holds_decisions() or time.monotonic() > give_up_s, _RETRY_WAIT_MS)
         for outlet in self.outlets:
@@ -157,6 +163,7 @@ class Loop:
             self._tending_due_s = now_s + _TENDING_INTERVAL_S
             for port in self._ports:
                 port.tend()
+            self._tracks.expire(min(now_s, self._batcher.earliest_arrival_s))  # a frame that waits may continue one
 
         scorer = self._scorer
         jobs = self._batcher.take(scorer.batch_limit, answer_s=now_s + scorer.lead_s)
@@ -166,16 +173,17 @@ class Loop:
         else:
             if self._unanswered:
                 self._answer()
-            scored = scorer.decide(batch) if batch else ()
+            scored = scorer.decide(batch, self._tracks) if batch else ()
         self._unanswered = jobs
         self._batch = scored, now_s
+        self._events += self._tracks.take_events()  # only now, so that each follows the decision that caused it
         return bool(jobs)
 
     def _score_while_receiving(self, batch: list[Job]) -> Sequence[Answered]:
         self._scoring = True
         stand_in = self._stand_in.submit(self._attend_sockets)
         try:
-            return self._scorer.decide(batch)
+            return self._scorer.decide(batch, self._tracks)
         finally:
             self._scoring = False
             self._wakeup.ring()
@@ -233,7 +241,8 @@ class Loop:
                 decision = job.decision = Decision(status="dropped", reason="deadline")
                 any_late = True
             decision.stream, decision.id, decision.meta = header.stream, header.id, header.meta
-            decision.bundle, decision.captured_at, decision.decided_at = bundle_id, header.captured_at, unix_s
+            decision.captured_at, decision.decided_at = header.captured_at, unix_s
+            decision.bundle = decision.bundle or bundle_id  # a settled track keeps its own
             decision.latency_ms = int((now_s - job.arrived_s) * 1e6) / 1000
             for sighting in job.sightings or ():
                 if sighting.decision:  # monitors see it in place of the job

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from vedette.runtime.decision import Decision
 from vedette.runtime.monitor.view import Answered
 from vedette.runtime.objects import Sighting
 from vedette.runtime.server.batcher import Job
+from vedette.runtime.tracks.table import Tracks
 
 log = logging.getLogger(__name__)
 
@@ -59,24 +60,28 @@ class Scorer:
             return 0.0  # or after one slow batch, no frame might ever be tried again
         return min(_LEAD_MARGIN * self._last_batch_s + _SPARE_SHARE * deadline_s, _MOST_LEAD_SHARE * deadline_s)
 
-    def decide(self, jobs: list[Job]) -> Sequence[Answered]:
+    def decide(self, jobs: list[Job], tracks: Tracks) -> Sequence[Answered]:
         """Gives each job its decision, and returns the frames and the objects that went through the cascade."""
         started_s, size, buffer = time.monotonic(), self._frame_bytes, self._buffer
         plain = [job for job in jobs if job.sightings is None]
         for row, job in enumerate(plain):
             buffer[row * size : (row + 1) * size] = job.pixels  # type: ignore[assignment]
-        for job, decision in zip(plain, self._decisions(self._frames[: len(plain)]) if plain else (), strict=True):
-            job.decision = decision
-        scored: Sequence[Answered] = plain if len(plain) == len(jobs) else [*plain, *self._decide_objects(jobs)]
+        if plain:
+            decisions = self._guarded(self.cascade.decide, self._frames[: len(plain)])
+            for job, decision in zip(plain, decisions, strict=True):
+                job.decision = decision
+        scored: Sequence[Answered] = plain
+        if len(plain) < len(jobs):
+            scored = [*plain, *self._decide_objects(jobs, tracks)]
         self._last_ended_s = time.monotonic()
         self._last_batch_s = self._last_ended_s - started_s
         if scored:
             self.seconds_per_frame += (self._last_batch_s / len(scored) - self.seconds_per_frame) / 4
         return scored
 
-    def _decide_objects(self, jobs: list[Job]) -> list[Sighting]:
+    def _decide_objects(self, jobs: list[Job], tracks: Tracks) -> list[Sighting]:
         sightings = [sighting for job in jobs for sighting in job.sightings or ()]
-        objects.decide(sightings, self.frame_format.shape, self._decisions)
+        tracks.decide(sightings, self.cascade.bundle, self._judge)
         for job in jobs:
             if job.sightings is not None:
                 job.decision = objects.reply(job.header, job.sightings)
@@ -84,11 +89,20 @@ class Scorer:
                     job.pixels = None  # which counts it as the sender's fault, and not the engine's
         return [each for each in sightings if each.decision]
 
-    def _decisions(self, frames: Pixels) -> list[Decision]:
+    def _judge(self, frames: Pixels) -> tuple[list[Decision], list[str]]:
+        guesses = [""] * len(frames)
+
+        def decide(frames: Pixels) -> list[Decision]:
+            decisions, guesses[:] = self.cascade.decide_with_guesses(frames)
+            return decisions
+
+        return self._guarded(decide, frames), guesses
+
+    def _guarded(self, decide: Callable[[Pixels], list[Decision]], frames: Pixels) -> list[Decision]:
         if self.fatal_fault:
             return _errors(len(frames), str(self.fatal_fault))
         try:
-            decisions = self.cascade.decide(frames)
+            decisions = decide(frames)
         except Exception as error:  # each library has its own
             decisions = _errors(len(frames), f"the engine failed: {error}")
         for decision in decisions:

@@ -27,6 +27,7 @@ from vedette.runtime.server.doorkeeper import Doorkeeper
 from vedette.runtime.server.lifecycle import AFTER_LOAD, AFTER_SIGHUP, State
 from vedette.runtime.server.loop import FAREWELL_S, Loop, Result
 from vedette.runtime.server.scorer import Scorer
+from vedette.runtime.tracks.table import DEFAULT_TIMEOUT_S, Tracks
 from vedette.runtime.transport import endpoints
 from vedette.runtime.transport.endpoints import Endpoint
 
@@ -50,6 +51,7 @@ class Settings:
     show_frames: bool = False
     save_rejected: Path | None = None
     quota_mb: float | None = None
+    track_timeout_s: float = DEFAULT_TIMEOUT_S
 
 
 class Server:
@@ -73,6 +75,7 @@ class Server:
             raise InputError("--quota-mb limits the saved frames; add --save-rejected DIR")
         self._deadline_s = settings.deadline_ms and settings.deadline_ms / 1000
 
+        self._tracks = Tracks(settings.track_timeout_s)
         self.tally = Tally()
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # for the main thread to make
         self._threads: list[threading.Thread] = []
@@ -137,7 +140,7 @@ class Server:
         sinks = [outputs.open_output(door, endpoint) for endpoint in self._outputs]
         for_events = [sink for sink in sinks if sink.endpoint in self._for_events]
         door.let_the_rush_pass()
-        self.loop = Loop(sources, sinks[: len(self._for_decisions)], for_events, door.ports, self.tally)
+        self.loop = Loop(sources, sinks[: len(self._for_decisions)], for_events, door.ports, self.tally, self._tracks)
         stack.callback(self.loop.close)
         settings = self._settings
         if settings.save_rejected:

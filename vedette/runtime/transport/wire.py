@@ -90,12 +90,16 @@ def pack(image: NDArray[Any] | bytes, header: Header, may_borrow: bool = False) 
     return _encoder.encode(header), image.reshape(-1).view(np.uint8).data if borrows else image.tobytes()
 
 
+def to_json(value: Any) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"got a header key that is not JSON: {error}") from error
+
+
 def checked(**keys: Any) -> Header:
     """The header that a server would read, from a caller's lists, dictionaries and NumPy numbers."""
-    try:
-        header: Header = _parse(_header_decoder, _encoder.encode(keys))
-    except (TypeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"got objects, a track or a captured_at that is not JSON: {error}") from error
+    header: Header = _parse(_header_decoder, to_json(keys))
     return header
 
 

@@ -1,0 +1,1 @@
+"""One answer for each object, from all the frames that show it."""
