@@ -21,7 +21,7 @@ _MANY_STRANGERS = 0.05
 _KEEPS_SHOWN = 0.9, 0.95, 0.97, 0.99
 _LISTED = 5
 
-_PREPROCESSING = "export again with the --mean, --std and --color that the model was trained with"
+_PREPROCESSING = "export again with the --range, --mean, --std and --color that the model was trained with"
 _WRONG_PREPROCESSING = f"The likely cause is wrong preprocessing: {_PREPROCESSING}."
 
 

@@ -11,7 +11,18 @@ from vedette.cli import bundles, demo, doctor, explain, export, measure, service
 from vedette.errors import VedetteError
 
 _EXTRAS = dict.fromkeys(
-    ("torch", "timm", "huggingface_hub", "onnxscript", "safetensors", "sklearn", "skimage", "matplotlib", "jinja2"),
+    (
+        "torch",
+        "timm",
+        "huggingface_hub",
+        "onnxscript",
+        "safetensors",
+        "sklearn",
+        "skimage",
+        "matplotlib",
+        "jinja2",
+        "yaml",
+    ),
     "train",
 )
 

@@ -1,14 +1,19 @@
 import json
 import logging
 
+import numpy as np
 import pytest
+import timm
 import torch
 from huggingface_hub import constants
+from PIL import Image
 
+import vedette
 from tests.export.models.published import LABELS, save_timm, save_transformers
 from vedette.errors import InputError
 from vedette.export.models import hub
 from vedette.export.models.preprocessing import Preprocessing, of_processor
+from vedette.runtime.backends.onnxruntime import open_session
 
 
 @pytest.fixture
@@ -79,3 +84,49 @@ def test_an_image_processor_is_read_from_what_it_does(kind, expected):
 
     settings = {"size": {"shortest_edge": 288}} if kind == "MobileViT" else {}
     assert of_processor(getattr(transformers, f"{kind}ImageProcessor")(**settings)) == expected
+
+
+def photo(height, width):
+    """Smooth, and different everywhere, so that another crop or filter would show."""
+    coarse = np.random.default_rng(0).integers(0, 256, (height // 12, width // 12, 3), np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def assert_same_logits(folder, model, own_pipeline):
+    bundle = vedette.export_models([model], folder / "bundle")
+    photos = [photo(90, 131), photo(200, 120)]
+    frames = bundle.manifest.frame.fit_all(photos)
+    logits = open_session(bundle.read(bundle.manifest.members[0])).run(None, {"frames": frames})[0]
+    with torch.no_grad():
+        expected = own_pipeline(photos).numpy()
+    np.testing.assert_allclose(logits, expected, atol=0.02 * np.abs(expected[0] - expected[1]).max())
+    return bundle.manifest.classes
+
+
+def test_a_timm_model_is_exported_with_its_own_preprocessing_and_labels(tmp_path):
+    model = save_timm(tmp_path / "net", crop_pct=0.8, mean=(0.1, 0.5, 0.9))
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    classes = assert_same_logits(
+        tmp_path, tmp_path / "net", lambda photos: model(torch.stack([*map(transform, photos)]))
+    )
+    assert classes == LABELS
+
+
+@pytest.mark.slow
+def test_so_is_a_transformers_model(tmp_path):
+    from transformers import BitImageProcessor
+
+    processor = BitImageProcessor(size={"shortest_edge": 40}, crop_size={"height": 32, "width": 32})
+    model = save_transformers(tmp_path / "net", processor)
+    classes = assert_same_logits(
+        tmp_path, tmp_path / "net", lambda photos: model(**processor(photos, return_tensors="pt")).logits
+    )
+    assert classes == LABELS
+
+
+def test_a_backbone_is_no_member(tmp_path):
+    save_timm(tmp_path / "net")
+    config = json.loads((tmp_path / "net/config.json").read_text())
+    (tmp_path / "net/config.json").write_text(json.dumps(config | {"num_classes": 0}))
+    with pytest.raises(InputError, match="train --backbone"):
+        vedette.export_models([tmp_path / "net"], tmp_path / "bundle")

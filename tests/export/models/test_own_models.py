@@ -15,7 +15,6 @@ from vedette.data.datasets import Dataset
 from vedette.errors import EngineError, InputError
 from vedette.export import graphs
 from vedette.export.models import from_torch
-from vedette.export.models.own_models import read_class_names
 from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.onnxruntime import open_session
 
@@ -126,9 +125,3 @@ def test_an_export_that_differs_from_pytorch_is_caught():
     network[-1].bias.data += 0.1
     with pytest.raises(EngineError, match="off PyTorch's"):
         from_torch.check_against_torch(model, network, INPUTS)
-
-
-def test_class_names_in_utf16_are_refused(tmp_path):
-    (tmp_path / "classes.txt").write_text("a\nb\n", "utf-16-le")
-    with pytest.raises(InputError, match="UTF-8"):
-        read_class_names(tmp_path / "classes.txt")

@@ -1,91 +1,65 @@
-"""From a user's ONNX network, which takes normalised floats, to a bundle's graph, which takes frames."""
+"""From a user's ONNX network to a bundle's graph, which takes any number of frames and has one tier's outputs."""
 
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import TensorProto, helper
+from numpy.typing import NDArray
+from onnx import TensorProto
 
-from vedette.errors import InputError
+from vedette.errors import EngineError, InputError
 from vedette.export import graphs
-from vedette.runtime.backends.base import FrameShape
+from vedette.export.models import endings
+from vedette.export.models.feed import Feed
+from vedette.export.models.free_batch import free_batch
+from vedette.export.models.tidy import sizes_of, tidy
 from vedette.runtime.backends.onnxruntime import open_session
 
-_AFTER_LOGITS = {"Softmax", "LogSoftmax", "Sigmoid", "Identity", "Flatten", "Reshape", "Squeeze"}
+Role = Callable[["Adapter"], onnx.ModelProto]
 
 
-def tidy(model: onnx.ModelProto) -> onnx.ModelProto:
-    """At our opset, with constants and batch norms folded, and a batch of any size."""
-    if any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute):
-        raise InputError("it has loops or branches; expected a plain feed-forward network")
-    try:
-        model = onnx.version_converter.convert_version(model, graphs.OPSET)
-    except RuntimeError as error:
-        raise InputError(f"it cannot be brought to opset {graphs.OPSET}; export it at that opset ({error})") from error
-    model.ir_version = graphs.IR_VERSION
-    values = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in values]
-    if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type != TensorProto.FLOAT or len(_sizes(inputs[0])) != 4:
-        raise InputError(f"its inputs are {[value.name for value in inputs]}; expected one batch of float32 images")
-    model.graph.ClearField("input")
-    model.graph.input.extend(inputs)
-    with tempfile.TemporaryDirectory() as scratch:
-        open_session(model.SerializeToString(), folded_copy=Path(scratch, "folded.onnx"))
-        graph = onnx.load(Path(scratch, "folded.onnx")).graph
+def adapt(model: onnx.ModelProto, feed: Feed, role: Role, output: str | None) -> tuple[onnx.ModelProto, list[str]]:
+    """The graph, and what was decided about the model's outputs, in words.
 
-    constants, fixed_batch = graphs.constants(graph), _sizes(inputs[0])[0]
-    for node in graph.node:
-        if fixed_batch and node.op_type == "Reshape" and constants.get(node.input[1], [None])[0] == fixed_batch:
-            shape = constants[node.input[1]].copy()
-            shape[0] = 0 if -1 in shape else -1
-            node.input[1] = f"{node.output[0]}/shape"
-            constants[node.input[1]] = shape
-            node.ClearField("attribute")
-    graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
-    output = helper.make_tensor_value_info(graph.output[0].name, TensorProto.FLOAT, None)
-    return graphs.assemble(graph.node, constants, graph.input, [output])
-
-
-def _sizes(value: onnx.ValueInfoProto) -> list[int]:
-    return [dim.dim_value for dim in value.type.tensor_type.shape.dim]
-
-
-def is_channels_last(model: onnx.ModelProto) -> bool:
-    sizes = _sizes(model.graph.input[0])
-    return sizes[3] in (1, 3) and sizes[1] not in (1, 3)
-
-
-def declared_shape(model: onnx.ModelProto) -> FrameShape:
-    """With 0 for a size that the model leaves open."""
-    _, first, second, third = _sizes(model.graph.input[0])
-    return (first, second, third) if is_channels_last(model) else (second, third, first)
+    Even a model that declares any batch is traced at one, which folds its arithmetic on shapes: at 2, or at 1 if only
+    its declaration was edited. If its batch cannot be followed, it is taken as it is.
+    """
+    failures = []
+    for traced in [feed.batch] if feed.batch else [2, 1, 0]:
+        try:
+            adapter = Adapter(tidy(model, feed.shape(feed.axes, traced or "batch")), feed, traced, output)
+            return role(adapter), adapter.notes
+        except EngineError as error:
+            failures.append(error)
+    hint = "export it in eval mode, with a dynamic batch" if feed.batch else "check --size, --color and --layout"
+    raise InputError(f"it does not run on any number of {feed.frame_shape} frames; {hint}: {failures[0]}")
 
 
 class Adapter:
-    """Puts normalisation before a tidied network, and one tier's outputs after it."""
+    """Puts the feed before a tidied network, and one tier's outputs after it."""
 
-    def __init__(self, model: onnx.ModelProto, shape: FrameShape, mean: Sequence[float], std: Sequence[float]) -> None:
-        if any(ours != theirs > 0 for ours, theirs in zip(shape, declared_shape(model), strict=True)):
-            raise InputError(f"it takes height, width and channels {declared_shape(model)}; the bundle has {shape}")
-        self._shape, self._channels_last = shape, is_channels_last(model)
-        self._mean, self._std = (255 * np.array(each, np.float32).reshape(-1, 1, 1) for each in (mean, std))
-        self._build = build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, shape)
+    def __init__(self, model: onnx.ModelProto, feed: Feed, traced: int, output: str | None) -> None:
+        self.notes: list[str] = []
+        self._feed, self._traced, self._wanted = feed, traced, output
+        self._build = build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, feed.frame_shape)
         self._pixels = build("Cast", build.graph.inputs[0], to=TensorProto.FLOAT)
-        planar = build("Transpose", self._pixels, perm=[0, 3, 1, 2])
-        normalised = build("Div", build("Sub", planar, self._mean), self._std)
-        if self._channels_last:
-            normalised = build("Transpose", normalised, perm=[0, 2, 3, 1])
-        (self._output,) = build.include(graphs.editable(model), normalised, "own/")
+        values = build.include(graphs.editable(model), feed.to_model(build, self._pixels), "own/")
+        self._outputs = {each.name: value for each, value in zip(model.graph.output, values, strict=True)}
+        self._frames = np.random.default_rng(0).integers(0, 256, (max(3, traced + 1), *feed.frame_shape), np.uint8)
 
     def member(self) -> onnx.ModelProto:
         """With no training frames to measure a distance to, closeness is the energy score, log Σ exp logits."""
-        build, (last, features) = self._build, self._last_linear_layer()
-        logits = build("Flatten", last, name="logits")
-        magnitude = build("ReduceL2", build("Flatten", features), [1], keepdims=0, name="magnitude")
+        build, (ending, count) = self._build, self._ending()
+        if count == 1:  # the softmax of these two is the sigmoid of the one
+            self.notes.append("its one logit is read as two classes: the second where the sigmoid is above 0.5")
+            logits = build("Mul", build("Flatten", ending.logits), np.array([-0.5, 0.5], np.float32), name="logits")
+        else:
+            logits = build("Flatten", ending.logits, name="logits")
+        maps = [build("GlobalAveragePool", each) if ending.is_pooled else each for each in ending.features]
+        features = build("Flatten", maps[0] if len(maps) == 1 else build("Concat", *maps, axis=1))
+        magnitude = build("ReduceL2", features, [1], keepdims=0, name="magnitude")
         top = build("ReduceMax", logits, [1])
         total = build("ReduceSum", build("Exp", build("Sub", logits, top)), [1])
         closeness = build("Squeeze", build("Add", build("Log", total), top), [1], name="closeness")
@@ -93,55 +67,75 @@ class Adapter:
 
     def gate(self) -> onnx.ModelProto:
         """The network gives one logit for known, or two: unknown, then known."""
-        build = self._build
-        logits = build("Flatten", self._last_linear_layer()[0])
-        count = _sizes(self._finish(logits).graph.output[0])[1]
+        build, (ending, count) = self._build, self._ending()
         if count > 2:
             raise InputError(f"it has {count} outputs; expected a gate to have 1 or 2")
-        known = build("Sigmoid" if count == 1 else "Softmax", logits)
+        known = build("Sigmoid" if count == 1 else "Softmax", build("Flatten", ending.logits))
         return self._finish(build("Gather", known, count - 1, axis=1, name="probability"))
 
     def autoencoder(self) -> onnx.ModelProto:
         """The network returns an image in the layout and the scale of its input."""
-        build = self._build
+        build, feed = self._build, self._feed
+        shapes = dict(
+            zip(self._outputs, (each.shape for each in self._traced_run(*self._outputs.values())), strict=True)
+        )
+        expected = tuple(feed.shape(feed.axes, self._traced or 1))
+        if len(names := [name for name, shape in shapes.items() if shape == expected]) != 1:
+            raise InputError(f"it returns {shapes}; expected an autoencoder to return one image of {expected}")
+        self._note_choice(names[0])
 
         def as_frames(pixels: ir.Value, name: str) -> ir.Value:
             clipped = build("Clip", pixels, np.float32(0), np.float32(255))
             return build("Cast", build("Add", clipped, np.float32(0.5)), to=TensorProto.UINT8, name=name)
 
-        image = build("Transpose", self._output, perm=[0, 3, 1, 2]) if self._channels_last else self._output
-        rebuilt = build("Transpose", build("Add", build("Mul", image, self._std), self._mean), perm=[0, 2, 3, 1])
-        model = self._finish(as_frames(self._pixels, "target"), as_frames(rebuilt, "reconstruction"))
-        if (shape := tuple(_sizes(model.graph.output[1])[1:])) != self._shape:
-            raise InputError(f"it returns images of shape {shape}; expected an autoencoder to return {self._shape}")
-        return model
+        rebuilt = feed.to_pixels(build, self._outputs[names[0]])
+        return self._finish(as_frames(self._pixels, "target"), as_frames(rebuilt, "reconstruction"))
 
-    def _last_linear_layer(self) -> tuple[ir.Value, ir.Value]:
-        """Its output and its input: the logits, and the penultimate features."""
-        node: Any = self._output.producer()
-        while node.op_type in _AFTER_LOGITS:
-            node = node.inputs[0].producer()
-        logits = node.outputs[0]
-        if node.op_type == "Add" and any(each.is_initializer() for each in node.inputs):
-            node = next(each for each in node.inputs if not each.is_initializer()).producer()
-        if node.op_type not in ("Gemm", "MatMul", "Conv"):
-            raise InputError(f"it ends in {node.op_type}; expected a linear layer, whose input is the features")
-        return logits, node.inputs[0]
+    def _ending(self) -> tuple[endings.Ending, int]:
+        """And the number of logits."""
+        name, ending = endings.choose(self._outputs, self._wanted)
+        self._note_choice(name)
+        batch, *sizes = self._traced_run(ending.logits)[0].shape
+        if batch != (self._traced or 1) or not sizes or max(sizes) != np.prod(sizes):
+            raise InputError(f"its logits have the shape {[batch, *sizes]}; expected a row for each image")
+        return ending, max(sizes)
+
+    def _note_choice(self, name: str) -> None:
+        if len(self._outputs) > 1:
+            self.notes.append(f"of its outputs {list(self._outputs)}, {name!r} is used")
+
+    def _traced_run(self, *outputs: ir.Value) -> list[NDArray[Any]]:
+        return _runs(self._build.finish(*outputs), self._frames[: self._traced or 1])[0]
 
     def _finish(self, *outputs: ir.Value) -> onnx.ModelProto:
-        """Runs the graph, to learn its outputs' shapes and to see that a result does not depend on its batch."""
-        untyped = self._build.finish(*outputs)
-        session = open_session(untyped.SerializeToString())
-        frames = np.random.default_rng(0).integers(0, 256, (3, *self._shape), np.uint8)
-        try:
-            together, alone = (session.run(None, {graphs.INPUT_NAME: batch}) for batch in (frames, frames[2:]))
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-            raise InputError(f"it fails on {self._shape} frames in batches of 1 and 3: {error}") from error
-        for whole, single in zip(together, alone, strict=True):
-            if len(whole) != 3 or not np.allclose(whole[2:], single, 1e-3, 1 if whole.dtype == np.uint8 else 1e-3):
-                raise InputError(
-                    "its result for a frame depends on the batch; export it in eval mode, with a dynamic batch"
-                )
-        for output, result in zip(outputs, together, strict=True):
-            graphs.as_batch(output, ir.DataType.from_numpy(result.dtype), *result.shape[1:])
-        return self._build.finish(*outputs)
+        """Frees the batch, and sees that a frame's result is the model's own, whatever the batch."""
+        model = self._build.finish(*outputs)
+        if foreign := sorted({f"{node.domain}.{node.op_type}" for node in model.graph.node if node.domain}):
+            raise InputError(f"it uses {', '.join(foreign)}; expected standard ONNX, from before any tool optimised it")
+        expected = self._traced_run(*outputs)
+        model = free_batch(model, self._traced) if self._traced else model
+        together, first, last = _runs(model, self._frames, self._frames[:1], self._frames[-1:])
+        for output, own, whole, *alone in zip(model.graph.output, expected, together, first, last, strict=True):
+            if not np.isfinite(own).all():
+                raise InputError("its outputs are not finite; check its weights, and --range")
+            parts = (whole[: len(own)], own), (whole[:1], alone[0]), (whole[-1:], alone[1])
+            allowed = 1 if whole.dtype == np.uint8 else 1e-3 * max(1, np.abs(own).max())
+            if len(whole) != len(self._frames) or not all(
+                ours.shape == theirs.shape and np.allclose(ours, theirs, 0, allowed) for ours, theirs in parts
+            ):
+                raise EngineError("its result for a frame depends on the batch")
+            element_type = onnx.helper.np_dtype_to_tensor_dtype(whole.dtype)
+            output.CopyFrom(graphs.batch_value(output.name, element_type, *whole.shape[1:]))
+        return model
+
+
+def class_count(member: onnx.ModelProto) -> int:
+    return sizes_of(member.graph.output[0])[1]
+
+
+def _runs(model: onnx.ModelProto, *batches: NDArray[np.uint8]) -> list[list[NDArray[Any]]]:
+    session = open_session(model.SerializeToString())
+    try:
+        return [session.run(None, {graphs.INPUT_NAME: batch}) for batch in batches]
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+        raise EngineError(str(error)) from error

@@ -1,22 +1,27 @@
 """`vedette export`: a bundle from models that were trained elsewhere."""
 
+import logging
+import math
 import os
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+import msgspec
 import onnx
-from google.protobuf.message import DecodeError
 
 from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, store
 from vedette.errors import EngineError, InputError
-from vedette.export.models import adapt
+from vedette.export.models import feed, sources
+from vedette.export.models.adapt import Adapter, Role, adapt, class_count
+from vedette.export.models.settings import Settings
 from vedette.export.models.signal_gate import signal_gate
-from vedette.images import FrameFormat, ResizeMethod
+from vedette.export.models.sources import Model
+from vedette.images import FrameFormat, Framing, ResizeMethod
 
-Model = Any
-"""An nn.Module, an ExportedProgram, the path of an .onnx or .pt2 file, or "module:factory[@weights]"."""
+log = logging.getLogger(__name__)
 
 
 def export_models(
@@ -26,59 +31,48 @@ def export_models(
     autoencoder: Model | None = None,
     gate: Model | None = None,
     size: tuple[int, int] | None = None,
-    color: Literal["rgb", "gray"] | None = None,
-    mean: Sequence[float] = (0,),
-    std: Sequence[float] = (1,),
+    color: Literal["rgb", "bgr", "gray"] | None = None,
+    layout: Literal["nchw", "nhwc"] | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
     classes: Sequence[str] | None = None,
-    resize: ResizeMethod = "area",
+    logits: str | None = None,
+    resize: ResizeMethod | None = None,
+    fit: Framing | None = None,
+    crop_share: float | None = None,
     error: Literal["ssim", "rmse"] = "ssim",
     objectosphere: bool = False,
 ) -> Bundle:
-    """Write a bundle, which then needs calibrating. Every model gets (pixels / 255 − mean) / std.
+    """Write a bundle, which then needs calibrating. Pixels are brought to `pixel_range`, less `mean`, over `std`.
 
-    `size` is (height, width). It and `color` come from the first member if its file declares them.
+    What is left out is taken from each model, where it says. The first member decides the frames' `size`, as
+    (height, width), and how photos are fitted to it. `logits` names the members' output, if they have several.
     """
     folder = Path(out)
     if (folder / MANIFEST_NAME).exists():
         raise InputError(f"{folder} already holds a bundle; choose another --out, or delete it")
     if not members:
         raise InputError("got no member; expected at least one classifier")
-
-    first = _blaming(members[0], lambda: _read(members[0], size, color))
-    declared = adapt.declared_shape(first)
-    height, width = size or declared[:2]
-    if min(height, width) < (11 if autoencoder is not None else 2):
-        raise InputError(
-            f"got a size of {width}×{height}; give the models' input size with --size (SSIM needs 11 or more)"
-        )
-    frame = FrameFormat(height, width, color or ("gray" if declared[2] == 1 else "rgb"), resize)
-    if not {len(mean), len(std)} <= {1, frame.shape[2]} or not min(std) > 0:
-        raise InputError(
-            f"got mean {list(mean)} and std {list(std)}; expected one number, or one a channel, and std above 0"
-        )
-
-    def graph(model: Model, role: Callable[[adapt.Adapter], onnx.ModelProto]) -> onnx.ModelProto:
-        def convert() -> onnx.ModelProto:
-            network = first if model is members[0] else _read(model, (height, width), frame.color)
-            return role(adapt.Adapter(network, frame.shape, mean, std))
-
-        return _blaming(model, convert)
-
-    graphs = {f"member-{index:02}": graph(member, adapt.Adapter.member) for index, member in enumerate(members)}
-    counts = [member.graph.output[0].type.tensor_type.shape.dim[1].dim_value for member in graphs.values()]
-    names = [str(index) for index in range(counts[0])] if classes is None else list(classes)
-    if set(counts) != {len(names)} or len(names) < 2:
-        raise InputError(
-            f"the members have {counts} outputs for {len(names)} classes; expected the same, and 2 or more"
-        )
-    for name, model, role in (
-        ("autoencoder", autoencoder, adapt.Adapter.autoencoder),
-        ("gate", gate, adapt.Adapter.gate),
+    if pixel_range is not None and not (
+        len(pixel_range) == 2 and -math.inf < pixel_range[0] < pixel_range[1] < math.inf
     ):
-        if model is not None:
-            graphs[name] = graph(model, role)
+        raise InputError(f"got the range {list(pixel_range)}; expected the values of black and of white, such as 0,255")
+    mean, std = (None if each is None else [*each] for each in (mean, std))  # either may be an array
 
-    graphs.setdefault("gate", signal_gate(frame.shape))
+    importer = _Importer(Settings(size, resize, fit, crop_share, color, layout, pixel_range, mean, std))
+    graphs = {
+        f"member-{index:02}": importer.graph(member, Adapter.member, logits) for index, member in enumerate(members)
+    }
+    counts = [class_count(member) for member in graphs.values()]
+    names = _class_names(classes, importer.label_lists, counts)
+    frame = importer.frame
+    assert frame is not None
+    if autoencoder is not None:
+        if min(frame.height, frame.width) < 11:
+            raise InputError(f"got a size of {frame.width}×{frame.height}; an autoencoder's SSIM needs 11 or more")
+        graphs["autoencoder"] = importer.graph(autoencoder, Adapter.autoencoder)
+    graphs["gate"] = signal_gate(frame.shape) if gate is None else importer.graph(gate, Adapter.gate)
 
     stored = {name: store(folder, name, "onnx", model.SerializeToString()) for name, model in graphs.items()}
     manifest = Manifest(
@@ -95,33 +89,69 @@ def export_models(
     return bundle
 
 
-def read_class_names(path: Path) -> list[str]:
-    """One name a line, in the order of the models' outputs."""
+class _Importer:
+    """Turns models into graphs for one frame format, which the first decides, and says how each is fed."""
+
+    def __init__(self, given: Settings) -> None:
+        self.frame: FrameFormat | None = None
+        self.label_lists: list[list[str]] = []
+        self._given = given
+
+    def graph(self, model: Model, role: Role, output: str | None = None) -> onnx.ModelProto:
+        name = sources.name_of(model)
+        with _blaming(name):
+            source = sources.find(model)
+            settings = own = self._given.over(source.stated)
+            if self.frame:
+                color = "gray" if self.frame.color == "gray" else own.color
+                settings = replace(own, size=self.frame.shape[:2], color=color)
+            network = source.to_onnx(settings)
+            if not self.frame:
+                self.frame = _frame_format(network, settings)
+                log.info("Frames are %s", self.frame)
+            elif source.stated.fit and (wanted := _frame_format(network, own)) != self.frame:
+                log.warning("%s was published for frames of %s, but shares the first member's", name, wanted)
+            fed = feed.Feed.of(network, self.frame.shape, settings)
+            graph, notes = adapt(network, fed, role, output)
+        for note in (f"it gets {fed.description}", *notes):
+            log.info("%s: %s", name, note)
+        self.label_lists += [source.labels] if source.labels else []
+        return graph
+
+
+def _frame_format(network: onnx.ModelProto, settings: Settings) -> FrameFormat:
+    _, declared = feed.declared(network, settings.layout)
+    height, width = settings.size or (declared.get("h", 0), declared.get("w", 0))
+    if min(height, width) < 2:
+        raise InputError(f"got a size of {width}×{height}; give the model's input size with --size")
+    is_gray = settings.color == "gray" if settings.color else declared["c"] == 1 or declared.get("f") == height * width
+    wanted = {
+        "height": int(height),
+        "width": int(width),
+        "color": "gray" if is_gray else "rgb",
+        "resize": settings.resize or "area",
+        "framing": settings.fit or ("stretch" if settings.crop_share is None else "crop"),
+        "crop_share": 1 if settings.crop_share is None else settings.crop_share,
+    }
     try:
-        names = [
-            " ".join(line.split()) for line in unicodedata.normalize("NFC", path.read_text("utf-8-sig")).splitlines()
-        ]
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8; save it as UTF-8, one class name a line") from None
-    if any("\0" in name for name in names):
-        raise InputError(f"{path} looks like UTF-16; save it as UTF-8, one class name a line")
-    return [name for name in names if name]
+        return msgspec.convert(wanted, FrameFormat)
+    except msgspec.ValidationError as error:
+        raise InputError(f"its frames cannot be made so: {error}") from None
 
 
-def _read(model: Model, size: tuple[int, int] | None, color: str | None) -> onnx.ModelProto:
-    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx":
-        try:
-            return adapt.tidy(onnx.load(model))
-        except DecodeError:
-            raise InputError("it is not a whole ONNX file") from None
-    from vedette.export.models.torch_models import to_float_onnx  # ONNX files need no torch
+def _class_names(given: Sequence[str] | None, stated: list[list[str]], counts: list[int]) -> list[str]:
+    if given is None and any(each != stated[0] for each in stated):
+        raise InputError("the members name their classes differently; if they are the same classes, give --classes")
+    names = list(given) if given is not None else stated[0] if stated else [str(index) for index in range(counts[0])]
+    if set(counts) != {len(names)}:
+        raise InputError(f"the members have {counts} outputs for {len(names)} classes, {names[:3]}…; expected the same")
+    log.info("%d classes, from %r to %r", len(names), names[0], names[-1])
+    return names
 
-    return adapt.tidy(to_float_onnx(model, size, 1 if color == "gray" else 3))
 
-
-def _blaming(model: Model, convert: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
     try:
-        return convert()
+        yield
     except (InputError, EngineError) as error:
-        name = model if isinstance(model, str | os.PathLike) else type(model).__name__
-        raise InputError(f"{name}: {error}") from error
+        raise InputError(str(error) if str(error).startswith(name) else f"{name}: {error}") from error

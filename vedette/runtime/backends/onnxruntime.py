@@ -21,6 +21,11 @@ def open_session(graph: bytes, folded_copy: Path | None = None) -> onnxruntime.I
     if folded_copy:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(folded_copy)
+        # These would add reshapes around a transformer's products, and transposes between them.
+        options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", "MatMulAddFusion;TransposeOptimizer"
+        )
+        options.add_session_config_entry("session.disable_quant_qdq", "1")  # so that quantised weights fold too
     options.intra_op_num_threads = thread_count()
     options.log_severity_level = 4  # errors are raised anyway
     # Each session has its own threads, and the tiers take turns: one that kept spinning would slow the next.
