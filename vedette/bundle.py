@@ -93,6 +93,14 @@ class Calibration(msgspec.Struct, frozen=True):
     objects: ObjectRule | UnsetType = UNSET  # if the known frames came in enough tracks
 
 
+class Backbone(msgspec.Struct, frozen=True):
+    """The pretrained network that the trunk was made from."""
+
+    name: str
+    licence: str
+    layers: str
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     frame: FrameFormat
@@ -112,6 +120,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # Percentiles of how familiar left-out classes were, each as the share of known frames that were less so.
     lookalike_ranks: list[float] | UnsetType = UNSET
     quality: Quality | UnsetType = UNSET
+    backbone: Backbone | UnsetType = UNSET
+    fitted_frames: StoredFile | UnsetType = UNSET  # .npz: digests of the frames that networks or a distance learned
+    highest_thresholds: dict[Check, float] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         readable = [FRAMES]
@@ -157,7 +168,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return [stored for stored, _ in self._file_patterns()]
 
     def _file_patterns(self) -> list[tuple[StoredFile, str]]:
-        others = {"fusion.*.npz": self.fusion}
+        others = {"fusion.*.npz": self.fusion, "fitted.*.npz": self.fitted_frames or None}
         if found := self.calibration:
             others |= {"ranges.*.json": found.ranges, "reference.*.npz": found.reference, "scores.*.npz": found.scores}
         return [(graph, "*.onnx") for graph in self.graphs] + [(file, name) for name, file in others.items() if file]

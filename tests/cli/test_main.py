@@ -46,7 +46,7 @@ def test_unusable_data_is_refused_before_training(tmp_path, counts, cause):
         (tmp_path / "data" / str(label)).mkdir(parents=True)
         for index in range(count):
             Image.new("RGB", (16, 16)).save(tmp_path / "data" / str(label) / f"{index}.png")
-    assert cause in refusal_of("train", tmp_path / "data", "--out", tmp_path / "out")
+    assert cause in refusal_of("train", tmp_path / "data", "--out", tmp_path / "out", "--backbone", "none")
     assert not (tmp_path / "out").exists()
 
 

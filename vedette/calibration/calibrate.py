@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from vedette.bundle import FORMAT_VERSION, Bundle, Calibration, Manifest, store, store_arrays, writing
-from vedette.calibration import checks, exit_rule, verdict
+from vedette.calibration import checks, exit_rule, fitted_frames, imported, verdict
 from vedette.calibration.evidence import Evidence
 from vedette.calibration.fit import Fit, Keep, check_enough_frames, exits_early, fit, least_cuts
-from vedette.calibration.measure import Measurements, measure
+from vedette.calibration.held_out import HeldOut
+from vedette.calibration.measure import Measurements, against_unknown, measure
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.images import Pixels
@@ -29,22 +30,33 @@ def calibrate(
     remeasure: bool = False,
     store_frames: bool = False,
     engines: EngineOptions = EngineOptions(),
+    held_out: HeldOut | None = None,
 ) -> Bundle:
-    """Save new thresholds, set on the engines that will serve. `known` must be frames that the networks never saw.
+    """Save new thresholds, set on the engines that will serve.
 
-    A bundle that was calibrated before keeps its INT8 ranges and members' order, and so its engines, unless
-    `remeasure` is set.
+    `known` must be frames that the networks never saw, or come with their `held_out` scores. A bundle that was
+    calibrated before keeps its INT8 ranges and members' order, and so its engines, unless `remeasure` is set or
+    labelled frames give an imported model a new distance.
     """
     manifest = bundle.manifest
     if len(known) > _MOST_FRAMES:
         known = known.take(np.sort(np.random.default_rng(0).permutation(len(known))[:_MOST_FRAMES]))
-    unknown = None if unknown is None else unknown[:: 1 + len(unknown) // _MOST_FRAMES]
+    unknown = None if unknown is None else _thinned(unknown)
     needed_cuts = least_cuts(len(checks.guards(manifest)), manifest.objectosphere, exits_early(manifest, exit_budget))
     check_enough_frames(len(known), keep, needed_cuts)  # before the slow step
 
     with writing(bundle.folder):
-        measured = measure(bundle, known, unknown, engines, remeasure or not manifest.calibration, store_frames)
-        return save(bundle, measured, fit(manifest, measured.evidence, keep, exit_budget))
+        if refitted := imported.with_distance(bundle, known, engines):
+            bundle, known, held_out = refitted
+        elif not held_out:
+            known = fitted_frames.left_out_of(known, bundle)
+        anew = remeasure or bool(refitted) or not manifest.calibration
+        measured = measure(bundle, known, unknown, engines, anew, store_frames, held_out)
+        return save(bundle, measured, fit(bundle.manifest, measured.evidence, keep, exit_budget))
+
+
+def _thinned(frames: Pixels) -> Pixels:
+    return frames[:: 1 + len(frames) // _MOST_FRAMES]
 
 
 def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
@@ -63,9 +75,13 @@ def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
     return _saved_with_verdict(bundle, manifest, evidence, fitted)
 
 
-def change_keep(bundle: Bundle, keep: Keep, exit_budget: float | None = None) -> Bundle:
-    """Fit again, on the scores that the bundle stores. With no `exit_budget`, it keeps its own."""
+def change_keep(bundle: Bundle, keep: Keep, exit_budget: float | None = None, unknown: Pixels | None = None) -> Bundle:
+    """Fit again, on the known frames' scores that the bundle stores. With no `exit_budget`, it keeps its own."""
     evidence, rule = Evidence.stored_in(bundle), bundle.calibration.exit_rule
+    if unknown is not None:
+        evidence = against_unknown(bundle, _thinned(unknown))
+        scores = store_arrays(bundle.folder, "scores", **evidence.arrays())
+        bundle = Bundle(bundle.folder, replace(bundle.manifest, calibration=replace(bundle.calibration, scores=scores)))
     own_budget = rule.budget if rule else 0
     budget = own_budget if exit_budget is None else exit_budget
     if budget != own_budget and exits_early(bundle.manifest, budget) and not evidence.known.prefixes:

@@ -13,4 +13,6 @@ def thresholded(manifest: Manifest, known: Scores, unknown: Scores) -> list[Chec
     """Only Objectosphere makes the magnitude mean something, so other members get whichever score separates best."""
     if manifest.objectosphere:
         return [*guards(manifest), "magnitude", "familiarity"]
+    if manifest.fitted_frames:  # so it has a distance
+        return [*guards(manifest), "familiarity"]
     return [*guards(manifest), max(ENSEMBLE_CHECKS, key=lambda check: auroc(known[check], unknown[check]))]

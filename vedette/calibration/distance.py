@@ -19,12 +19,11 @@ _RIDGE, _RIDGE_PER_FEATURE_PER_FRAME = 1.0, 0.5  # of the mean variance
 
 _SCALE = 4  # brings it to the spread that the margin's weight in the familiarity was chosen for
 _MOST_AXES = 256
-_LEAST_SQUARED = 1e-3
+_LEAST_LENGTH, _LEAST_SQUARED = 1e-4, 1e-5
 
 
 class Reading(NamedTuple):
     squared: Features  # [frames, classes]: the d_c
-    along_axes: Features
     closeness: Features
 
 
@@ -45,12 +44,12 @@ class Distance:
     @classmethod
     def fit(cls, features: Features, labels: Labels) -> "Distance":
         """Every label up to the highest must occur."""
-        (count, size), points = features.shape, _at_length(features)
+        (count, size), points = features.shape, unit_length(features)
         mean = points.mean(axis=0)
         centres = np.stack([points[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
         offsets = points - centres[labels]
-        variances, axes = _principal_axes(offsets)
-        ridge = (_RIDGE + _RIDGE_PER_FEATURE_PER_FRAME * size / count) * np.square(offsets).mean() + 1e-9
+        variances, axes = principal_axes(offsets)
+        ridge = (_RIDGE + _RIDGE_PER_FEATURE_PER_FRAME * size / count) * np.square(offsets).mean() + 1e-12
         shrinkage = (1 - np.sqrt(ridge / (variances + ridge))).astype(np.float32)
         centres -= mean
         centres -= (centres @ axes * shrinkage) @ axes.T
@@ -59,43 +58,42 @@ class Distance:
         return cls(mean, axes, shrinkage, centres, typical.astype(np.float32))
 
     def read(self, features: Features) -> Reading:
-        centred = _at_length(features) - self.mean
-        along_axes = centred @ self.axes
-        white = centred - (along_axes * self.shrinkage) @ self.axes.T
+        centred = unit_length(features) - self.mean
+        white = centred - (centred @ self.axes * self.shrinkage) @ self.axes.T
         squared = np.square(white).sum(axis=1, keepdims=True) + np.square(self.centres).sum(axis=1)
         squared = np.maximum(squared - 2 * white @ self.centres.T, _LEAST_SQUARED)
         relative = _RELATIVE_WEIGHT * np.log(squared.mean(axis=1)) - np.log(squared.min(axis=1))
         closeness = _SCALE * (relative - _CLASS_WEIGHT * self.typical[squared.argmin(axis=1)])
-        return Reading(squared, along_axes, closeness.astype(np.float32))
+        return Reading(squared, closeness.astype(np.float32))
 
-    def add_to(self, build: graphs.Builder, features: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    def add_to(self, build: graphs.Builder, features: ir.Value) -> tuple[ir.Value, ir.Value]:
         """`read`, as nodes of a graph. The closeness is a column."""
-        length = build("Max", build("ReduceL2", features, [1]), np.float32(1e-4))
-        points = build("Mul", build("Div", features, length), np.sqrt(np.float32(len(self.mean))))
-        centred = build("Sub", points, self.mean)
-        along_axes = build("Gemm", centred, self.axes)
-        removed = build("Gemm", build("Mul", along_axes, self.shrinkage), self.axes, transB=1)
-        white = build("Sub", centred, removed)
-        crossed = build("Gemm", white, -2 * self.centres, np.square(self.centres).sum(axis=1), transB=1)
+        centred = build("Sub", add_unit_length(build, features), self.mean)
+        axes = build("Identity", self.axes)  # stored once. No Gemm below, which FP16 graphs would halve
+        white = build("MatMul", build("Mul", build("MatMul", centred, axes), self.shrinkage), build("Transpose", axes))
+        white = build("Sub", centred, white)
+        crossed = build("Add", build("MatMul", white, -2 * self.centres.T), np.square(self.centres).sum(axis=1))
         squared = build("Add", build("ReduceSum", build("Mul", white, white), [1]), crossed)
         squared = build("Max", squared, np.float32(_LEAST_SQUARED))
         at_large = build("Mul", build("Log", build("ReduceMean", squared, [1])), np.float32(_RELATIVE_WEIGHT))
         relative = build("Sub", at_large, build("Log", build("ReduceMin", squared, [1])))
         typical = build("Gather", _CLASS_WEIGHT * self.typical, build("ArgMax", build("Neg", squared), axis=1))
-        return squared, along_axes, build("Mul", build("Sub", relative, typical), np.float32(_SCALE))
+        return squared, build("Mul", build("Sub", relative, typical), np.float32(_SCALE))
 
 
-def _at_length(features: Features) -> Features:
-    """Unit length times √size, so that each value is about 1 and its square survives FP16."""
-    length = np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-4)
-    return (features / length * np.sqrt(features.shape[1])).astype(np.float32)
+def unit_length(features: Features) -> Features:
+    return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), np.float32(_LEAST_LENGTH))
 
 
-def _principal_axes(offsets: Features) -> tuple[Features, Features]:
+def add_unit_length(build: graphs.Builder, features: ir.Value) -> ir.Value:
+    return build("Div", features, build("Max", build("ReduceL2", features, [1]), np.float32(_LEAST_LENGTH)))
+
+
+def principal_axes(offsets: Features) -> tuple[Features, Features]:
     """The largest variances and their directions, from the smaller of the two Gram matrices."""
     count, size = offsets.shape
     variances, vectors = np.linalg.eigh((offsets @ offsets.T if count < size else offsets.T @ offsets) / count)
-    kept = np.flatnonzero(variances > max(1e-4 * variances[-1], 1e-9))[::-1][:_MOST_AXES]
+    kept = np.flatnonzero(variances > max(1e-4 * variances[-1], 1e-12))[::-1][:_MOST_AXES]
     if not len(kept):  # each class is one picture
         return np.zeros(1, np.float32), np.zeros((size, 1), np.float32)
     axes = offsets.T @ vectors[:, kept] / np.sqrt(count * variances[kept]) if count < size else vectors[:, kept]

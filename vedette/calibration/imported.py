@@ -92,7 +92,7 @@ def _penultimate(build: graphs.Builder) -> ir.Value:
 
 
 def _with_closeness(build: graphs.Builder, distance: Distance) -> onnx.ModelProto:
-    *_, column = distance.add_to(build, _penultimate(build))
+    _, column = distance.add_to(build, _penultimate(build))
     closeness = graphs.as_batch(build("Squeeze", column, [1], name="closeness"), ir.DataType.FLOAT)
     return build.finish(*build.graph.outputs, closeness)
 

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Manifest, Ranges
 from vedette.calibration import checks, exit_rule, serving_engines, strangers, wrong_data
 from vedette.calibration.evidence import NO_LABEL, Evidence, Prefixes, Scored
+from vedette.calibration.held_out import HeldOut
 from vedette.calibration.metrics import auroc
 from vedette.calibration.serving_engines import finite_scores
 from vedette.data import confusers, copies
 from vedette.data.datasets import Dataset
+from vedette.engines import build
 from vedette.engines.reference import Reference
 from vedette.images import Pixels
 from vedette.runtime.backends.base import EngineOptions
@@ -36,7 +38,13 @@ class Measurements:
 
 
 def measure(
-    bundle: Bundle, known: Dataset, unknown: Pixels | None, options: EngineOptions, anew: bool, store_frames: bool
+    bundle: Bundle,
+    known: Dataset,
+    unknown: Pixels | None,
+    options: EngineOptions,
+    anew: bool,
+    store_frames: bool,
+    held_out: HeldOut | None = None,
 ) -> Measurements:
     """`anew` measures the INT8 ranges and orders the members too, rather than keep the bundle's."""
     manifest = bundle.manifest
@@ -45,7 +53,8 @@ def measure(
 
     @functools.cache
     def scored(cascade: Cascade) -> list[tuple[Scorecard, Votes]]:
-        return [finite_scores(cascade, frames) for frames in (known.frames, others)]
+        of_known, of_others = (finite_scores(cascade, frames) for frames in (known.frames, others))
+        return [held_out.applied(*of_known) if held_out else of_known, of_others]
 
     with serving_engines.choose(
         bundle, known.frames, truth, others, options, scored, anew=anew, store_frames=store_frames
@@ -70,6 +79,15 @@ def measure(
         len(known) - len(rows),
     )
     return Measurements(evidence, order, cascade.options, ranges, reference)
+
+
+def against_unknown(bundle: Bundle, unknown: Pixels) -> Evidence:
+    """The evidence that the bundle stores, with these as its unknown frames."""
+    evidence = Evidence.stored_in(bundle)
+    with build.load(bundle.folder) as cascade:
+        card, votes = finite_scores(cascade, unknown)
+    wrong_data.refuse_swapped(evidence.known.card, card, evidence.checks)
+    return replace(evidence, unknown=_in_order(bundle.manifest, card, votes, list(range(votes.members))))
 
 
 def _with_truth(known: Dataset, classes: list[str]) -> tuple[Dataset, NDArray[np.int64]]:

@@ -32,6 +32,14 @@ def _parse_keep(text: str | None) -> float | Literal["auto"]:
 def train(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A folder of class folders, or an .npz.")],
     out: Out,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FOLDER|none",
+            help="A pretrained network of timm or transformers to build on, or none to train from scratch.",
+            show_default="DINOv2-small for photos and small sets",
+        ),
+    ] = None,
     members: Annotated[int | None, typer.Option(min=1, help="The size of the ensemble.  [default: 5]")] = None,
     recipe: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Further settings.")] = None,
     confusers: Annotated[Path | None, typer.Option(metavar="DATA", help="Images to learn as unknown.")] = None,
@@ -51,6 +59,7 @@ def train(
     settings = replace(
         settings,
         members=replace(settings.members, count=members or settings.members.count),
+        backbone=backbone or settings.backbone,
         keep=settings.keep if keep is None else _parse_keep(keep),
         seed=settings.seed if seed is None else seed,
     )
@@ -110,29 +119,31 @@ def calibrate(
     from vedette.data import datasets
     from vedette.runtime.backends.base import EngineOptions
 
-    changes_the_fit = bool(keep or youden or exit_budget is not None)
+    changes_the_fit = bool(keep or youden or unknown or exit_budget is not None)
     if youden and keep:
         raise typer.BadParameter("--youden chooses the share to keep, so leave out --keep")
     if restore and (known or changes_the_fit):
         raise typer.BadParameter("--restore goes alone")
-    if not known and (unknown or remeasure or store_frames or backend or precision or not (changes_the_fit or restore)):
+    if not known and (remeasure or store_frames or backend or precision or not (changes_the_fit or restore)):
         raise typer.BadParameter(
-            "give --known DATA; only --keep, --youden, --exit-budget and --restore work without it"
+            "give --known DATA; only --keep, --unknown, --youden, --exit-budget and --restore work without it"
         )
     wanted: Literal["auto", "youden"] | float = "youden" if youden else _parse_keep(keep)
 
     Bundle.open(bundle)  # or the lock would be made in a folder that is no bundle
     with writing(bundle):
         opened = Bundle.open(bundle)
+        strangers = datasets.load(unknown, opened.manifest.frame).frames if unknown else None
         if restore:
             calibrated = steps.restore(opened, restore)
         elif not known:
-            calibrated = steps.change_keep(opened, wanted if keep or youden else opened.calibration.keep, exit_budget)
+            wanted = wanted if keep or youden or unknown else opened.calibration.keep
+            calibrated = steps.change_keep(opened, wanted, exit_budget, strangers)
         else:
             calibrated = steps.calibrate(
                 opened,
                 datasets.load(known, opened.manifest.frame, ["val"]),
-                datasets.load(unknown, opened.manifest.frame).frames if unknown else None,
+                strangers,
                 wanted,
                 exit_budget=DEFAULT_BUDGET if exit_budget is None else exit_budget,
                 remeasure=remeasure,

@@ -37,6 +37,8 @@ def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
         (f"{len(classes)} classes", ", ".join(classes[:_CLASSES_LISTED]) + ", …" * (len(classes) > _CLASSES_LISTED)),
         ("tiers", " → ".join([*front, ensemble])),
     ]
+    if backbone := manifest.backbone:
+        rows.append(("backbone", f"{backbone.name}, {backbone.layers} layers; its licence is {backbone.licence}"))
     if found is None:
         print_table([*rows, ("thresholds", f"none yet: run `vedette calibrate {bundle} --known DATA`")])
         return

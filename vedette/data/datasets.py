@@ -111,6 +111,16 @@ def load(path: Path, frame_format: FrameFormat | FormatChooser, splits: Sequence
     )
 
 
+def survey(path: Path, splits: Sequence[Split] = ()) -> tuple[int, list[tuple[int, ...]]]:
+    """How many images `load` would read, and the shapes of a sample."""
+    if not path.is_dir():
+        pixels = read_npz(path)["images"]
+        return len(pixels), [images.to_uint8(pixels[0]).shape]
+    root = _wanted_split(path, splits)
+    paths = [path for paths in layouts.files_by_class(root).values() for path in paths]
+    return len(paths), _sample_shapes(root, paths)
+
+
 def read_npz(path: Path) -> dict[str, NDArray[Any]]:
     if not path.exists():
         raise InputError(f"{path} does not exist; expected a folder of images or an .npz")
@@ -156,16 +166,20 @@ def _wanted_split(root: Path, wanted: Sequence[Split]) -> Path:
     raise InputError(f"{root} holds splits, not classes; give one of them, such as {list(found.values())[-1]}")
 
 
-def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
-    by_class = layouts.files_by_class(root)
-    files = [(label, path) for label, paths in enumerate(by_class.values()) for path in paths]
-    sample = (next(images.read_pages(path)) for _, path in files[:: max(1, len(files) // _SHAPE_SAMPLE_SIZE)])
+def _sample_shapes(root: Path, paths: Sequence[Path]) -> list[tuple[int, ...]]:
+    sample = (next(images.read_pages(path)) for path in paths[:: max(1, len(paths) // _SHAPE_SAMPLE_SIZE)])
     first_pages = [page if isinstance(page, InputError) else page.shape for page in sample]
     shapes = [shape for shape in first_pages if not isinstance(shape, InputError)]
     if not shapes:
-        cause = f"{files[0][1]}: {first_pages[0]}" if files else "expected JPEG, PNG or other files that Pillow reads"
+        cause = f"{paths[0]}: {first_pages[0]}" if paths else "expected JPEG, PNG or other files that Pillow reads"
         raise InputError(f"{root} holds no readable image; {cause}")
-    chosen = choose(shapes)
+    return shapes
+
+
+def _load_folder(root: Path, choose: FormatChooser) -> Dataset:
+    by_class = layouts.files_by_class(root)
+    files = [(label, path) for label, paths in enumerate(by_class.values()) for path in paths]
+    chosen = choose(_sample_shapes(root, [path for _, path in files]))
 
     frames = large_arrays.empty((sum(images.count_pages(path) for _, path in files), *chosen.shape))
     labels: list[int] = []

@@ -34,10 +34,7 @@ class Run:
         return network, torch.Generator(self.device).manual_seed(self.seed)
 
     def autocast(self) -> torch.autocast:
-        """bfloat16 where the hardware has it; emulated, it is slower than float32."""
-        on_gpu = self.device.type == "cuda"
-        native = torch.cuda.is_bf16_supported(False) if on_gpu else torch.cpu._is_avx512_bf16_supported()
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=native)
+        return autocast(self.device)
 
     def optimise(self, network: Network, next_loss: Callable[[], Tensor], rate: float) -> Network:
         """Muon for the convolutions and AdamW for the rest, with a short warm-up and a linear fall to zero."""
@@ -60,6 +57,16 @@ class Run:
         if not all(parameter.isfinite().all() for parameter in network.parameters()):
             raise InputError("training diverged; lower `learning_rate` in the recipe")
         return network.eval().requires_grad_(False)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it; emulated, it is slower than float32."""
+    native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
 def draw(frames: Tensor, count: int, rng: torch.Generator) -> Tensor:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vedette.calibration import thresholds
 from vedette.calibration.fit import check_enough_frames, least_cuts
+from vedette.calibration.held_out import plain_split
 from vedette.data import copies, datasets, large_arrays, layouts
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
@@ -35,6 +36,7 @@ class Material:
     confusers: Pixels  # in-library: real images to be called unknown
     calibration: Dataset
     fusion: Dataset | None  # held out from both the members and the thresholds
+    is_cross_validated: bool = False  # the calibration frames are the first of the training frames
 
     def distinct_pictures(self) -> list[int]:
         """For each class, in the training frames."""
@@ -55,8 +57,14 @@ class Material:
 
 
 def gather(
-    recipe: Recipe, data: Path, confusers: Path | None, measured: Path | None, measured_frames: int | None
+    recipe: Recipe,
+    data: Path,
+    confusers: Path | None,
+    measured: Path | None,
+    measured_frames: int | None,
+    cross_validates: bool = False,
 ) -> Material:
+    """With `cross_validates`, a set that has no frames to spare is calibrated on its training frames."""
     if recipe.keep != "auto":
         thresholds.check_keep(recipe.keep)
     everything = datasets.load(data, recipe.frame_format, ["train"])
@@ -67,7 +75,7 @@ def gather(
     if confusers:
         confuser_frames.append(datasets.load(confusers, known.format).frames)
 
-    training, held_out = _split(recipe, known, layouts.splits(data).get("val"))
+    training, held_out = _split(recipe, known, layouts.splits(data).get("val"), cross_validates)
     fusion, calibration = held_out.split(0.5, recipe.seed) if recipe.fusion == "weighted" else (None, held_out)
     if fusion is not None and len(absent := np.setdiff1d(training.labels, fusion.labels)):
         # Too rare to hold a group out twice. Frames that the members saw are better than a class never predicted.
@@ -76,10 +84,10 @@ def gather(
     try:  # before training, rather than after it
         check_enough_frames(len(calibration), recipe.keep, _least_cuts(recipe))
     except InputError as error:
-        pictures = sum(len(np.unique(each.groups)) for each in (training, held_out))
+        pictures = len(np.union1d(training.groups, held_out.groups))
         raise InputError(f"too few images, with {pictures:,} distinct pictures among them: {error}") from None
 
-    synthetic_count = len(training)
+    synthetic_count, is_cross_validated = len(training), calibration is training
     if measured:
         real = datasets.load(measured, known.format).only([*classes, *recipe.confuser_classes])
         if not len(real):
@@ -90,7 +98,8 @@ def gather(
     elif measured_frames is not None:
         raise InputError("--measured-frames says how many frames to take from --measured DATA; give that too")
     is_measured = np.arange(len(training)) >= synthetic_count
-    return Material(training, is_measured, large_arrays.concatenate(confuser_frames), calibration, fusion)
+    confuser_pixels = large_arrays.concatenate(confuser_frames)
+    return Material(training, is_measured, confuser_pixels, calibration, fusion, is_cross_validated)
 
 
 def sample_by_class(data: Dataset, count: int, seed: int) -> Dataset:
@@ -125,11 +134,14 @@ def _least_cuts(recipe: Recipe) -> int:
     return least_cuts(guards, True, recipe.members.count > 1 and recipe.fusion == "average")
 
 
-def _split(recipe: Recipe, known: Dataset, validation: Path | None) -> tuple[Dataset, Dataset]:
-    """(to train on, held out), with no picture on both sides."""
+def _split(recipe: Recipe, known: Dataset, validation: Path | None, cross_validates: bool) -> tuple[Dataset, Dataset]:
+    """(to train on, held out), with no picture on both sides unless it is cross-validated."""
     if validation:
         return _given_split(known, datasets.load(validation, known.format).only(known.classes), validation)
     known = copies.grouped(known)
+    if cross_validates:
+        training, aside = plain_split(known, recipe.seed)
+        return training, training if aside is None else aside
     keep = _AUTO_KEEP_TO_SUPPORT if recipe.keep == "auto" else recipe.keep
     # Sized for the most checks that there can be, so that adding members or guards later leaves the split as it is.
     needed_share = (thresholds.frames_needed(keep, least_cuts(2, True, True)) + 1) / len(known)

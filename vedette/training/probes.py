@@ -74,11 +74,18 @@ def lookalike_ranks(
         is_known = ~np.isin(held_out.labels, left_out)
         if not is_known.any():
             continue
-        known = np.sort(as_ensemble(probe, held_out.frames[is_known]))
+        known = as_ensemble(probe, held_out.frames[is_known])
         for label in left_out:
             rows = rows_of_each(torch.from_numpy(training.labels), [label], _FRAMES_PER_CLASS).numpy()
-            ranks = (known.searchsorted(as_ensemble(probe, training.frames[rows])) + 0.5) / (len(known) + 1)
-            of_classes.append(np.quantile(ranks, _PERCENTILES))
+            of_classes.append(ranks_among(known, as_ensemble(probe, training.frames[rows])))
+    return pooled_ranks(of_classes)
+
+
+def ranks_among(known: NDArray[np.floating], of_class: NDArray[np.floating]) -> NDArray[np.float64]:
+    return np.quantile((np.sort(known).searchsorted(of_class) + 0.5) / (len(known) + 1), _PERCENTILES)
+
+
+def pooled_ranks(of_classes: Sequence[NDArray[np.float64]]) -> list[float]:
     return np.quantile(of_classes, _PERCENTILES).round(4).tolist() if of_classes else []
 
 

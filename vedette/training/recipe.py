@@ -65,6 +65,7 @@ class WatchdogSettings(Settings, frozen=True):
 
 class Recipe(Settings, frozen=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
+    backbone: str = "auto"  # or "none", a hub name or a folder
     size: tuple[Side, Side] | None = None  # height, width
     color: Literal["rgb", "gray"] | None = None
     resize: ResizeMethod = "fast"

@@ -1,22 +1,31 @@
 """`vedette train`: from labelled images to a bundle that is ready to serve."""
 
+import itertools
 import logging
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 import torch
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, StoredFile, store, store_arrays, writing
+from vedette.calibration import fitted_frames
 from vedette.calibration.calibrate import calibrate, change_keep
 from vedette.data import confusers
 from vedette.errors import InputError
 from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, MemberGraph, to_onnx
+from vedette.export.models.hub import Published
 from vedette.progress import progress
 from vedette.training import material, probes, weighted_fusion, weights
 from vedette.training.loop import Run, as_pixels
 from vedette.training.networks import Member
+from vedette.training.pretrained import choice
+from vedette.training.pretrained import train as pretrained
+from vedette.training.pretrained.trunk import Trunk, trunks
 from vedette.training.recipe import Recipe
 from vedette.training.trainer import Trainer, member_name
 
@@ -35,16 +44,63 @@ def train(
 ) -> Bundle:
     """Train, export and calibrate. Run again, it keeps every network that it finished before."""
     recipe = recipe or Recipe()
-    gathered = material.gather(recipe, data, confuser_data, measured, measured_frames)
-    recipe = recipe.for_data(gathered.training.format, len(gathered.training))
-    if (folder / MANIFEST_NAME).exists() and not any((folder / weights.FOLDER_NAME).glob("*.safetensors")):
+    gather = partial(
+        material.gather, data=data, confusers=confuser_data, measured=measured, measured_frames=measured_frames
+    )
+    if (folder / MANIFEST_NAME).exists() and not any((folder / weights.FOLDER_NAME).rglob("*.safetensors")):
         raise InputError(f"{folder} holds a bundle with no training to resume; choose another --out, or delete it")
+    if published := choice.backbone(recipe, data, folder, is_synthetic=bool(measured)):
+        sized = (
+            (trunk, gather(replace(recipe, size=trunk.size), cross_validates=True))
+            for trunk in trunks(published, recipe.size)
+        )
+        first = next(sized)  # so that bad data is refused before anything is written
+        job = partial(_train_on_backbone, folder, recipe, published, first, sized)
+    else:
+        gathered = gather(recipe)
+        job = partial(_train, folder, recipe.for_data(gathered.training.format, len(gathered.training)), gathered)
     (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
     with writing(folder):
-        return _train(folder, recipe, gathered)
+        before = Bundle.open(folder) if (folder / MANIFEST_NAME).exists() else None
+        if trained := job(before):
+            if before:
+                log.warning(
+                    "the networks changed, so the thresholds are now from the training data: calibrate again for any"
+                    " site, or go back with `vedette calibrate %s --restore %s`",
+                    *(folder, before.id),
+                )
+            return trained
+        assert before
+        if recipe.keep in ("auto", before.calibration.keep):
+            log.info("%s is already trained, and keeps its calibration", folder)
+            return before
+        return change_keep(before, recipe.keep)
 
 
-def _train(folder: Path, recipe: Recipe, gathered: material.Material) -> Bundle:
+def _train_on_backbone(
+    folder: Path,
+    recipe: Recipe,
+    published: Published,
+    first: tuple[Trunk, material.Material],
+    larger: Iterator[tuple[Trunk, material.Material]],
+    before: Bundle | None,
+) -> Bundle | None:
+    """None if there is nothing to do."""
+    trunk, gathered = first
+    training = gathered.training
+    log.info(
+        "%d classes: %d images (%d distinct)", len(training.classes), len(training), sum(gathered.distinct_pictures())
+    )
+    inputs = training.frames, training.labels, training.classes, gathered.confusers, recipe.seed, trunk.fingerprint
+    weights.claim(folder, weights.fingerprint(*inputs))
+    if before and _is_made_of(before, [*map(member_name, range(recipe.members.count)), "trunk", "distance"], recipe):
+        return None
+    chosen = pretrained.best_candidate(folder, recipe.seed, itertools.chain([first], larger))
+    return pretrained.train(folder, recipe, published, chosen)
+
+
+def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bundle | None) -> Bundle | None:
+    """None if there is nothing to do."""
     training = gathered.training
     trainer = Trainer(folder, recipe, gathered)
     log.info(
@@ -55,12 +111,8 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material) -> Bundle:
         *(len(trainer.unfinished), len(trainer.checkpoints)),
     )
     names = [member_name(index) for index in range(recipe.members.count)]
-    before = Bundle.open(folder) if (folder / MANIFEST_NAME).exists() else None
     if before and not trainer.unfinished and _is_made_of(before, names, recipe):
-        if recipe.keep in ("auto", before.calibration.keep):
-            log.info("%s is already trained, and keeps its calibration", folder)
-            return before
-        return change_keep(before, recipe.keep)
+        return None
 
     networks = {name: network.cpu() for name, network in trainer.networks().items()}
     trained_probes = [(cast(Member, networks.pop(name)), left_out) for name, left_out in trainer.left_out.items()]
@@ -85,15 +137,9 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material) -> Bundle:
         fusion=_fit_fusion(folder, members, gathered, recipe.seed),
         training_pictures=gathered.distinct_pictures(),
         lookalike_ranks=probes.lookalike_ranks(trained_probes, members, training, gathered.calibration) or UNSET,
+        fitted_frames=fitted_frames.record(folder, training.frames),
     )
-    trained = calibrate(Bundle(folder, manifest), gathered.calibration, keep=recipe.keep)
-    if before:
-        log.warning(
-            "the networks changed, so the thresholds are now from the training data: calibrate again for any site,"
-            " or go back with `vedette calibrate %s --restore %s`",
-            *(folder, before.id),
-        )
-    return trained
+    return calibrate(Bundle(folder, manifest), gathered.calibration, keep=recipe.keep)
 
 
 def _is_made_of(bundle: Bundle, members: list[str], recipe: Recipe) -> bool:

@@ -15,7 +15,7 @@ from vedette.cores import thread_count
 from vedette.data import confusers, faults, large_arrays, lookalikes
 from vedette.progress import progress
 from vedette.training import losses, probes, watchdog
-from vedette.training.loop import Network, Run
+from vedette.training.loop import Network, Run, best_device
 from vedette.training.material import Material
 from vedette.training.members import Lessons, fit_member
 from vedette.training.networks import Autoencoder, Gate, Generator, Member
@@ -37,7 +37,7 @@ def member_name(index: int) -> str:
 class Trainer:
     def __init__(self, folder: Path, recipe: Recipe, material: Material) -> None:
         self.recipe, self.material = recipe, material
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = best_device()
         self.shape = material.training.format.shape
         self.similarity = losses.ssim if recipe.watchdog.error == "ssim" else losses.rmse_score
         self._stop = threading.Event()

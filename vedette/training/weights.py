@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import safetensors.torch
+from torch import nn
 
 from vedette.errors import InputError
 from vedette.storage import write_atomically
@@ -23,6 +24,12 @@ def fingerprint(*inputs: Any) -> str:
     for each in inputs:
         checksum.update(np.ascontiguousarray(each).data if isinstance(each, np.ndarray) else msgspec.json.encode(each))
     return checksum.hexdigest()
+
+
+def claim(bundle_folder: Path, mark: str) -> None:
+    """For training that keeps no weights of its own. Raises InputError if the folder holds another's."""
+    Checkpoint(bundle_folder, "member-00", mark).is_finished()
+    Checkpoint(bundle_folder, "backbone", mark).load_or_fit(nn.Identity, nn.Identity)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from vedette.errors import EngineError
 from vedette.export import graphs
 from vedette.images import Pixels
+from vedette.runtime.backends.base import FEATURES
 from vedette.runtime.backends.onnxruntime import open_session
 
 
@@ -45,6 +46,13 @@ class GateGraph(_FromFrames):
 
     def outputs(self, pixels: Tensor) -> tuple[Tensor, ...]:
         return (self.network(pixels).sigmoid()[:, 0],)
+
+
+class TrunkGraph(_FromFrames):
+    output_names = (FEATURES,)
+
+    def outputs(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return (self.network(pixels),)
 
 
 class MemberGraph(_FromFrames):

@@ -32,6 +32,7 @@ TIERS: dict[str, type[Tier]] = {
     "autoencoder": Watchdog,
     "gate": Gate,
     "trunk": Trunk,
+    "distance": Trunk,
 }
 """By their kind in the manifest. The ensemble follows them."""
 

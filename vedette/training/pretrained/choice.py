@@ -1,0 +1,70 @@
+"""Whether to build on a pretrained backbone, and on which."""
+
+import logging
+import statistics
+from pathlib import Path
+
+from msgspec.structs import fields
+
+from vedette.data import datasets
+from vedette.errors import InputError
+from vedette.export.models import hub
+from vedette.training import weights
+from vedette.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
+_LARGEST_SMALL_SIDE_PX = 96
+_FEWEST_FROM_SCRATCH = 1000  # images
+
+
+def backbone(recipe: Recipe, data: Path, folder: Path, is_synthetic: bool) -> hub.Published | None:
+    """None for the papers' networks, trained from scratch."""
+    own_settings = _settings_for_scratch(recipe)
+    if recipe.backbone == "none":
+        return None
+    if recipe.backbone != "auto":
+        if own_settings:
+            raise InputError(f"`{own_settings[0]}` is for training from scratch; remove it, or use --backbone none")
+        return _announced(hub.fetch(recipe.backbone), "as asked")
+
+    count, shapes = datasets.survey(data, ["train"])
+    side_px = max(recipe.size) if recipe.size else statistics.median_low(max(shape[:2]) for shape in shapes)
+    is_small = side_px <= _LARGEST_SMALL_SIDE_PX
+    against = {
+        f"the recipe sets `{', '.join(own_settings)}`": bool(own_settings),
+        f"the recipe asks for {side_px} px": is_small and bool(recipe.size),
+        f"{folder} was begun that way": any((folder / weights.FOLDER_NAME).glob("member-*.safetensors")),
+        "measured frames are mixed with synthetic ones": is_synthetic,
+        f"there are {count:,} frames of {side_px} px": is_small and count >= _FEWEST_FROM_SCRATCH,
+    }
+    if reason := next((reason for reason, holds in against.items() if holds), None):
+        log.info("training ResNet-18s from scratch, since %s; --backbone NAME builds on a pretrained network", reason)
+        return None
+    try:
+        reason = f"since there are only {count:,} images" if is_small else "since these are photos"
+        return _announced(hub.fetch(DEFAULT_BACKBONE), f"{reason}; --backbone none trains from scratch")
+    except hub.HubUnreachableError as error:
+        log.warning("training from scratch, which is far worse on such images, because %s with --backbone", error)
+        return None
+
+
+def _announced(published: hub.Published, reason: str) -> hub.Published:
+    megabytes = published.weight_bytes / 1e6
+    log.info("building on %s (%.0f MB, licence %s), %s", published.name, megabytes, published.licence, reason)
+    return published
+
+
+def _settings_for_scratch(recipe: Recipe) -> list[str]:
+    usual = Recipe()
+    names = [
+        name
+        for name in ("fusion", "calibration_share", "augmentation")
+        if getattr(recipe, name) != getattr(usual, name)
+    ]
+    return names + [
+        f"members.{field.name}"
+        for field in fields(recipe.members)
+        if field.name != "count" and getattr(recipe.members, field.name) != field.default
+    ]
