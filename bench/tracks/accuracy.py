@@ -6,6 +6,8 @@ the classes that it never saw at all, shared out among the same folds.
 """
 
 import argparse
+import itertools
+import logging
 import shutil
 import tempfile
 from collections import Counter, defaultdict
@@ -25,7 +27,7 @@ from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.training import material
 
-FOLDS = 5
+FOLDS = 20  # so that each copy has nearly as many tracks as the bundle itself
 KEEPS: tuple[Keep, ...] = "auto", 0.95, 0.9
 JITTER = 0.06
 _SIDE_PX, _MARGIN_PX = 128, 32  # a picture is enlarged and given a margin, so that a box can move by less than a pixel
@@ -73,6 +75,17 @@ def play(cascade: Cascade, data: Dataset, counts: Counter[str]) -> None:
         )
 
 
+def swap(cascade: Cascade, data: Dataset, counts: Counter[str]) -> None:
+    """The hardest reuse of an id: in the very next frame and in the same place, it is an object of another class."""
+    tracks = [data.take(data.groups == track) for track in np.unique(data.groups)]
+    for first, second in itertools.pairwise(tracks):
+        video = as_video(np.concatenate([first.frames, second.frames]), int(first.groups[0]))
+        labels = [each.label for each in cascade.classify(video)]
+        cascade.take_events(end_tracks=True)
+        if first.labels[0] != second.labels[0] and (old := labels[len(first) - 1]):
+            counts.update(swaps=1, inherited=labels[len(first) + 2] == old)
+
+
 def fold_of_row(data: Dataset) -> np.ndarray:
     return np.unique(data.groups, return_inverse=True)[1] % FOLDS
 
@@ -83,6 +96,7 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--known-only", action="store_true", help="for choosing settings, which unknowns must not")
     arguments = parser.parse_args()
+    logging.getLogger("vedette").setLevel(logging.ERROR)
     recipe = PROTOCOLS["signs-open"].recipe
     known = material.gather(recipe, arguments.data, None, None, None).calibration
     everything = datasets.load(arguments.data, known.format)
@@ -90,6 +104,7 @@ def main() -> None:
     sets = {"known": known} if arguments.known_only else {"known": known, "unknown": everything.only(unseen)}
 
     results: dict[tuple[Keep, str], Counter[str]] = defaultdict(Counter)
+    swaps: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(arguments.bundle, Path(scratch) / "bundle", ignore=shutil.ignore_patterns("weights"))
         for fold in range(FOLDS):
@@ -99,6 +114,8 @@ def main() -> None:
                 with vedette.load(folder) as cascade:
                     for name, data in sets.items():
                         play(cascade, data.take(fold_of_row(data) == fold), results[keep, name])
+                    if keep == "auto":
+                        swap(cascade, known.take(fold_of_row(known) == fold), swaps)
     for (keep, name), counts in results.items():
         print(
             f"keep {keep}, {counts['objects']} {name} objects: {counts['accepted']} accepted"
@@ -108,6 +125,7 @@ def main() -> None:
             f" With no tracks, {counts['accepted_alone'] / counts['frames']:.1%} of frames are accepted"
             f" and {counts['flickered_alone']} objects flicker"
         )
+    print(f"{swaps['inherited']} of {swaps['swaps']} objects that took over an id in place had its label in frame 3")
 
 
 if __name__ == "__main__":

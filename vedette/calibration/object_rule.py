@@ -14,8 +14,8 @@ from vedette.calibration.evidence import Evidence
 from vedette.runtime.cascade.outcome import Thresholds, passes
 from vedette.runtime.tracks.evidence import TrackEvidence
 
-LEAST_AUTO_KEEP = 0.97
-"""An object that is lost is lost in all of its frames, so `auto` keeps more objects than it may keep frames."""
+LEAST_AUTO_KEEP = 0.98
+"""So that 97% of objects are kept when a detector's boxes are looser than the calibration's crops."""
 
 _LEAST_TRACK_FRAMES = 3  # a smaller group is more likely copies of one picture
 _MOST_TRACKS = 2000
@@ -49,8 +49,8 @@ def fit(evidence: Evidence, thresholds: Thresholds, keep: float) -> ObjectRule |
     def rule(threshold: float) -> ObjectRule:
         return ObjectRule(keep, len(tracks), threshold, spread, likeness)
 
-    # A track that the guards refuse is lost at any threshold, which must not drive the threshold down without end.
-    lenient, strict = map(float, np.quantile(card.scores[check], [0, 1]))
+    # A track that is lost at any sensible threshold must not drive it down to where everything passes.
+    lenient, strict = map(float, np.quantile(card.scores[check], [(1 - keep) / 2, 1]))
     most_lost = max(most_lost, _lost(rule(lenient), frames))
     for _ in range(_HALVINGS):
         middle = (lenient + strict) / 2

@@ -19,12 +19,12 @@ def test_a_settled_track_is_scored_no_more_and_has_one_event(camera, score, labe
     later = [camera.see(-score) for _ in range(40)]
     assert {(each.label, each.settled, each.members, each.track) for each in later} == {(label, True, 0, 1)}
     camera.tracks.end_all()
-    assert 1 < frames == camera.scored < 5 and camera.events() == [(label, "settled")]
+    assert 1 < frames == camera.scored <= 5 and camera.events() == [(label, "settled")]
 
 
 def test_the_score_is_the_mean_and_a_frame_of_another_label_counts_as_the_floor(camera):
     assert [camera.see(score).scores["familiarity"] for score in (1.0, 0.0, -0.4)] == [1.0, 0.5, 0.2]
-    assert camera.see(2.0, "yield").scores["familiarity"] == pytest.approx((1.0 + 0.0 - 0.4 - 3.0) / 4)
+    assert camera.see(2.0, "yield").scores["familiarity"] == pytest.approx((1.0 + 0.0 - 0.4 - 2.0) / 4)
 
 
 def test_an_object_that_comes_into_view_blurred_is_kept(camera):

@@ -13,12 +13,12 @@ from vedette.bundle import Calibration, Check, ObjectRule
 MOST_FRAMES = 30
 """By this much evidence, any track has settled."""
 
-_LEAST_FRAMES = 2
-_FLOOR_SPREADS = 3  # below the threshold, so that a few hidden or blurred frames cannot outweigh the rest
+_FLOOR_SPREADS = 2  # below the threshold, so that a few hidden or blurred frames cannot outweigh the rest
 # An object is at its worst as it comes into view, so giving up on one needs more proof than accepting it.
-_ACCEPT_SIGMAS, _REJECT_SIGMAS = 2, 4
+_ACCEPT_SIGMAS, _REJECT_SIGMAS = 2, 3
+_LEAST_FRAMES_TO_ACCEPT, _LEAST_FRAMES_TO_REJECT = 2, 5
 _USUAL_LIKENESS = 0.5
-_DECILE_RANGE_SIGMAS = 2.56
+_DECILE_RANGE_SIGMAS, _THRESHOLD_SIGMAS = 2.56, 3  # two guesses at a spread, from the frames that were accepted
 _LEAST_SPREAD = 1e-4
 
 
@@ -33,7 +33,7 @@ def rule_of(calibration: Calibration) -> ObjectRule:
         return calibration.objects
     check = check_of(calibration)
     threshold, deciles = calibration.thresholds[check], calibration.deciles[check]
-    spread = max((deciles[-1] - deciles[0]) / _DECILE_RANGE_SIGMAS, (deciles[4] - threshold) / _FLOOR_SPREADS)
+    spread = max((deciles[-1] - deciles[0]) / _DECILE_RANGE_SIGMAS, (deciles[4] - threshold) / _THRESHOLD_SIGMAS)
     return ObjectRule(calibration.keep, 0, threshold, spread, _USUAL_LIKENESS)
 
 
@@ -64,7 +64,8 @@ class TrackEvidence:
 
     @property
     def is_settled(self) -> bool:
-        return self._frames >= _LEAST_FRAMES and self.is_beyond_doubt
+        least_frames = _LEAST_FRAMES_TO_ACCEPT if self.is_accepted else _LEAST_FRAMES_TO_REJECT
+        return self._frames >= least_frames and self.is_beyond_doubt
 
     @property
     def is_beyond_doubt(self) -> bool:
