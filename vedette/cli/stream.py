@@ -28,8 +28,11 @@ def send(
             show_default="tcp://127.0.0.1:5555",
         ),
     ] = None,
-    fps: Annotated[float | None, typer.Option(help="Send at most this many frames a second.")] = None,
-    stream: Annotated[str | None, typer.Option(help="The stream's name.", show_default="SOURCE")] = None,
+    fps: Annotated[float | None, typer.Option(help="Send at most this many frames a second, of each camera.")] = None,
+    stream: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The stream's name; repeat it to name each source.", show_default="SOURCE"),
+    ] = None,
     timeout_s: Annotated[
         float | None,
         typer.Option(help="Give up after this long without a server.", show_default="15; never for a camera"),
@@ -50,18 +53,17 @@ def send(
     urls = to or [DEFAULT_SERVER]
     _refuse_misplaced_sources(urls, "--to", "a server's address")
     targets = [Endpoint.parse(url, ("dealer", *one_way.FEED_KINDS), binds_by_default=False) for url in urls]
-    opened = readers.read(sources, stream)
-    frames, is_live = opened if fps is None else readers.paced(opened, fps), opened.is_live
+    frames = readers.read(sources, stream or (), fps)
     if timeout_s is None:
-        timeout_s = math.inf if is_live else DEFAULT_TIMEOUT_S
+        timeout_s = math.inf if frames.is_live else DEFAULT_TIMEOUT_S
     elif not timeout_s > 0:
         raise InputError(f"got a timeout of {timeout_s:g} s; expected a number above 0")
 
     if len(targets) == 1 and targets[0].kind in one_way.FEED_KINDS:
-        queue_frames = _LIVE_WINDOW if is_live else _FEED_QUEUE_FRAMES
+        queue_frames = _LIVE_WINDOW * frames.live_sources or _FEED_QUEUE_FRAMES
         print_lines(map(decision.encode, one_way.feed(targets[0], frames, queue_frames, timeout_s, keys, insecure)))
         return
-    window = _LIVE_WINDOW if is_live else DEFAULT_WINDOW
+    window = _LIVE_WINDOW * frames.live_sources or DEFAULT_WINDOW
     with (
         Client(urls, timeout_s=timeout_s, window=window, keys=keys, insecure=insecure, shrink=shrink) as client,
         closing(client.stream(frames)) as decisions,

@@ -18,6 +18,10 @@ from vedette.runtime.objects import Sighting, cut_out, reply
 from vedette.runtime.transport import wire
 
 
+class StaleError(InputError):
+    """Stands for a camera's picture that was too old when it was read."""
+
+
 class Frame(msgspec.Struct):
     """An image, with the keys of its header: see docs/wire.md. A `color` or `stream` of None is the call's."""
 
@@ -72,7 +76,10 @@ class Frame(msgspec.Struct):
         return header, cut_out(header, self._image(), frame_format, time.monotonic())
 
     def refusal(self, number: int, error: InputError) -> Decision:
-        return Decision(stream=self.stream, id=number, status="error", reason=str(error), meta=self.meta)
+        decision = Decision(stream=self.stream, id=number, status="error", reason=str(error), meta=self.meta)
+        if isinstance(error, StaleError):
+            decision.status, decision.reason, decision.captured_at = "dropped", "stale", self.captured_at
+        return decision
 
     def _image(self) -> Any:
         image = self.image

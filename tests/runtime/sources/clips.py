@@ -3,9 +3,11 @@
 import contextlib
 import http.server
 import threading
+import time
 from fractions import Fraction
 
 import av
+import cv2
 import numpy as np
 
 from vedette.errors import InputError
@@ -46,6 +48,15 @@ def write(target, images, container="matroska", codec="libx264", times_ms=None, 
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
     return target
+
+
+def motion_jpeg(request, images, period_s=0.02):
+    """Answers as an IP camera does."""
+    request.start(Content_Type="multipart/x-mixed-replace; boundary=frame")
+    for image in images:
+        jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 98])[1].tobytes()
+        request.wfile.write(b"--frame\r\nContent-Type: image/jpeg\r\n\r\n" + jpeg + b"\r\n")
+        time.sleep(period_s)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,9 @@ import av
 import numpy as np
 import pytest
 
-from tests.runtime.sources.clips import number_of, numbered, read, serving, write
+from tests.runtime.sources.clips import motion_jpeg, number_of, numbered, read, serving, write
 from vedette.errors import InputError
-from vedette.runtime.sources import sources
+from vedette.runtime.sources import newest, sources
 
 
 def sending(content, declared_bytes=None):
@@ -57,17 +57,71 @@ def test_a_server_cannot_have_a_local_file_read(tmp_path):
         read(f"{url}/a.m3u8")
 
 
-def test_a_live_mp4_is_not_taken_for_a_clip_and_nothing_may_follow_it():
+def test_a_live_mp4_is_not_taken_for_a_clip():
     content = write(io.BytesIO(), numbered(20), "mp4", muxer={"movflags": "empty_moov+frag_keyframe"}, g="5").getvalue()
-    with serving(sending(content)) as url, pytest.raises(InputError, match="never ends"):
-        sources.read([url, url])
+    with serving(sending(content)) as url:
+        assert sources.read([url]).is_live
+
+
+def test_live_sources_are_read_at_once_after_the_files_and_one_that_is_down_joins_later(tmp_path, caplog):
+    clip, is_down = str(write(tmp_path / "clip.mkv", numbered(3))), True
+    pictures = {f"/{number}": numbered(30)[number] for number in (10, 20, 29)}
+
+    def respond(request):
+        if request.path == "/29" and is_down:
+            return request.start(503)
+        return motion_jpeg(request, itertools.repeat(pictures[request.path]))
+
+    with serving(respond) as url:
+        with pytest.raises(InputError, match="different --stream for each"):
+            sources.read([f"{url}/10", f"{url}/20"], ["same"])
+        frames = sources.read([f"{url}/10", clip, f"{url}/20", f"{url}/29"], ["a", "clip", "b", "c"], fps=20)
+        assert [number_of(next(frames)) for _ in range(3)] == [0, 1, 2]
+        assert "cannot open c" in caplog.text
+        seen, is_down = set(), False
+        for frame in itertools.islice(frames, 2000):
+            if number_of(frame) is not None:  # or the machine has stalled, and it is stale
+                seen.add((frame.stream, number_of(frame)))
+                assert 0 <= time.time() - frame.captured_at < 60
+            if len(seen) == 3:
+                break
+        del frames
+    assert seen == {("a", 10), ("b", 20), ("c", 29)}
+
+
+def test_a_frame_that_was_held_up_is_dropped_and_not_passed_off_as_new(monkeypatch):
+    monkeypatch.setattr(newest, "MAX_AGE_S", 0.5)
+    content, ends = live_matroska(step_ms=200)
+    stalled = threading.Event()
+
+    def respond(request):
+        request.start()
+        request.wfile.write(content[: ends[35]])
+        stalled.wait(30)
+        time.sleep(1.5)
+        request.wfile.write(content[ends[35] : ends[36]])
+        time.sleep(1)
+
+    with serving(respond) as url:
+        frames = sources.read([url])
+        next(frame for frame in frames if frame.meta["frame"] == 35)
+        stalled.set()
+        late = next(frames)
+    decision = late.refusal(0, late.image)
+    assert (decision.status, decision.reason, decision.meta["frame"]) == ("dropped", "stale", 36)
+    assert time.time() - decision.captured_at > 1.2
+
+
+def live_matroska(step_ms):
+    """With where each frame ends."""
+    times_ms = list(range(0, 40 * step_ms, step_ms))  # so that FFmpeg has soon seen enough to start
+    content = write(io.BytesIO(), numbered(40), times_ms=times_ms, muxer={"live": "1"}, bf="0").getvalue()
+    with av.open(io.BytesIO(content)) as container:
+        return content, [content.index(bytes(packet)) + packet.size for packet in container.demux() if packet.size]
 
 
 def test_a_live_frame_is_given_before_the_next_is_sent():
-    times_ms = list(range(0, 40_000, 1000))  # so that FFmpeg has soon seen enough to start
-    content = write(io.BytesIO(), numbered(40), times_ms=times_ms, muxer={"live": "1"}, bf="0").getvalue()
-    with av.open(io.BytesIO(content)) as container:
-        ends = [content.index(bytes(packet)) + packet.size for packet in container.demux() if packet.size]
+    content, ends = live_matroska(step_ms=1000)
     wanted = queue.SimpleQueue()
 
     def respond(request):
@@ -90,11 +144,7 @@ def test_a_lost_camera_is_reconnected_and_is_let_go_when_its_frames_are(caplog):
 
     def respond(request):
         """Hangs up after a few frames, and is brighter each time."""
-        jpeg = write(io.BytesIO(), [numbered(40)[min(39, next(connections))]], "mjpeg", "mjpeg").getvalue()
-        request.start(Content_Type="multipart/x-mixed-replace; boundary=frame")
-        for _ in range(10):
-            request.wfile.write(b"--frame\r\nContent-Type: image/jpeg\r\n\r\n" + jpeg + b"\r\n")
-            time.sleep(0.01)
+        motion_jpeg(request, [numbered(40)[min(39, next(connections))]] * 10)
 
     with serving(respond) as url:
         frames = sources.read([f"{url}/video?token=hunter2"])

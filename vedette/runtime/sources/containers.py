@@ -14,7 +14,7 @@ import av
 from vedette.errors import InputError
 from vedette.images import MAX_PIXELS
 from vedette.runtime.sources.damage import cause, complaint_count
-from vedette.runtime.sources.names import host_and_port
+from vedette.runtime.sources.names import ESCAPE_THE_PASSWORD, check_host
 from vedette.runtime.sources.video import Picture, Video
 
 TIMEOUT_S = 10
@@ -27,7 +27,6 @@ _NETWORK_OPTIONS = {
     "allowed_media_types": "video",
     "analyzeduration": "5000000",  # µs; for FLV it would otherwise wait 90 s for sound that never comes
 }
-_ESCAPE_THE_PASSWORD = "in a password, write / as %2F, ? as %3F and # as %23"
 
 
 def open_video(target: Any, options: dict[str, str], **settings: Any) -> Video:
@@ -75,12 +74,11 @@ def open_camera(device: str) -> Video:
 
 
 def open_url(url: re.Match[str]) -> Video:
-    if not host_and_port(url):
-        raise InputError(f"expected SCHEME://[USER:PASSWORD@]HOST[:PORT]/PATH; {_ESCAPE_THE_PASSWORD}")
+    check_host(url)
     try:
         return open_video(_address(url), _NETWORK_OPTIONS, timeout=TIMEOUT_S)
     except InputError as error:
-        raise InputError(f"{error}; {_ESCAPE_THE_PASSWORD}" if "@" in url["rest"] else str(error)) from None
+        raise InputError(f"{error}; {ESCAPE_THE_PASSWORD}" if "@" in url["rest"] else str(error)) from None
 
 
 def is_finite(video: Video) -> bool:

@@ -68,6 +68,7 @@ class Pipeline:
             self._video = open_video(f"pipe:{self._socket.fileno()}", options, format="matroska")
         except InputError:
             raise self._failure() from None
+        self.packets = self._video.packets
         self._has_started.wait(TIMEOUT_S)
 
     def pictures(self) -> Generator[Picture, None, None]:

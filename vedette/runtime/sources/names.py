@@ -12,11 +12,14 @@ from pathlib import Path
 import filelock
 import platformdirs
 
+from vedette.errors import InputError
+
 log = logging.getLogger(__name__)
 
 PIPELINE_PREFIX = "gst:"
 CSI_CAMERA = re.compile(r"csi://([0-9]{1,3})")
 STREAM_URL = re.compile(r"(?P<scheme>rtsps?|rtmps?|https?)://(?P<authority>[^/?#]*)(?P<rest>.*)", re.I | re.DOTALL)
+ESCAPE_THE_PASSWORD = "in a password, write / as %2F, ? as %3F and # as %23"
 
 _HOST_AND_PORT = re.compile(r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+)(:[0-9]{1,5})?")
 _SIGN_OF_A_URL_OR_PIPELINE = re.compile(r"[:@?=&!#;]")
@@ -33,6 +36,12 @@ def display_name(source: str | Path) -> str:
     return os.fsencode(source).decode(errors="backslashreplace")
 
 
+def is_stream(source: str) -> bool:
+    """Whether it is written as a camera, a URL or a pipeline."""
+    is_address = STREAM_URL.fullmatch(source) or CSI_CAMERA.fullmatch(source)
+    return bool(is_address or source.isdecimal() or source.startswith(PIPELINE_PREFIX))
+
+
 def missing_name(source: str) -> str | None:
     """What can be repeated of a path that does not exist, since it may be a mistyped URL: up to its first gap."""
     if _SIGN_OF_A_URL_OR_PIPELINE.search(source):
@@ -41,12 +50,17 @@ def missing_name(source: str) -> str | None:
     return display_name(next((each for each in reversed(path.parents) if not os.path.lexists(each)), source))
 
 
-def host_and_port(url: re.Match[str]) -> re.Match[str] | None:
+def check_host(url: re.Match[str]) -> None:
+    if not _host_and_port(url):
+        raise InputError(f"expected SCHEME://[USER:PASSWORD@]HOST[:PORT]/PATH; {ESCAPE_THE_PASSWORD}")
+
+
+def _host_and_port(url: re.Match[str]) -> re.Match[str] | None:
     return _HOST_AND_PORT.fullmatch(url["authority"].rpartition("@")[2])
 
 
 def _url_name(url: re.Match[str]) -> str:
-    scheme, place = url["scheme"].lower(), host_and_port(url)
+    scheme, place = url["scheme"].lower(), _host_and_port(url)
     # With an @ further on, what looks like the host may be a piece of a password that holds /, ? or #.
     if not place or ("@" in url["rest"] and not _is_ip_address(place["host"])):
         return f"{scheme}://~{_tag(url[0])}"

@@ -1,5 +1,8 @@
 """A video's packets, read on past any damage."""
 
+import math
+import time
+from collections import deque
 from collections.abc import Generator
 from fractions import Fraction
 
@@ -9,6 +12,7 @@ from vedette.runtime.sources.damage import cause
 
 _MOST_FAILED_READS = 1000
 _ROUNDING_S = 0.01
+_FLOWING_READS, _FLOWING_S = 4, 4.5
 
 
 class Packets:
@@ -16,6 +20,16 @@ class Packets:
         self._stream, self._container, self._format = stream, container, container.format.name
         self._count, self._reached_s = 0, 0.0
         self.failure = ""  # why they broke off, if they did
+        self.waited_s = 0.0  # for data, in all
+        self._latest_reads_s = deque([-math.inf], _FLOWING_READS)
+        # FFmpeg makes up the times of a format that has none, and a playlist is late by design.
+        is_untimed = container.format.flags & av.format.Flags.no_timestamps.value  # type: ignore[operator]
+        self.keep_time = not is_untimed and self._format not in ("hls", "dash")
+
+    @property
+    def is_flowing(self) -> bool:
+        """A read or two do not show it, as FFmpeg gives up what it held back when a stream times out."""
+        return time.monotonic() - self._latest_reads_s[0] < _FLOWING_S
 
     def read(self) -> Generator[tuple[av.Packet | None, bool], None, None]:
         """Each with whether data was lost before it. The last is None, which drains a decoder."""
@@ -23,6 +37,7 @@ class Packets:
         demuxed = self._container.demux(self._stream)
         try:
             while not self.failure:
+                began_s = time.monotonic()
                 with av.logging.Capture() as messages:
                     try:
                         packet = next(demuxed, None)
@@ -32,6 +47,9 @@ class Packets:
                             self.failure = f"the video broke off: {cause(error)}"
                         demuxed = self._container.demux(self._stream)
                         continue
+                    finally:
+                        self._latest_reads_s.append(now_s := time.monotonic())
+                        self.waited_s += now_s - began_s
                 follows_gap |= any(level <= av.logging.ERROR and name == self._format for level, name, _ in messages)
                 if packet is None:
                     break

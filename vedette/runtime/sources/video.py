@@ -31,7 +31,7 @@ class Video:
         if not isinstance(stream, av.VideoStream) or not stream.codec_context:
             container.close()
             raise InputError("it holds no video that FFmpeg can decode")
-        self.container, self.stream = container, stream
+        self.container, self.stream, self.packets = container, stream, Packets(stream, container)
         self._damage, self._clock, self._convert = Damage(), _Clock(stream), Converter()
 
     def close(self) -> None:
@@ -45,7 +45,7 @@ class Video:
         decoder.options = {"max_pixels": str(MAX_PIXELS), "max_frame_delay": "0" if frame_threads else "1"}
         if decoder.name == "hevc":
             decoder.options["flags"] = "+output_corrupt"  # or frames that lost their reference would just be missing
-        packets = Packets(self.stream, self.container)
+        packets = self.packets
         with closing(packets.read()) as each_packet:
             for number, (packet, follows_gap) in enumerate(each_packet):
                 if follows_gap:
