@@ -1,3 +1,4 @@
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,3 +55,13 @@ def test_a_shift_fires_on_its_own_score_and_clears_when_it_ends(drift, shift):
 
 def test_a_covered_lens_fires_although_nothing_is_accepted(drift):
     assert watch(drift, scores(np.random.default_rng(3), 2 * WINDOW_FRAMES), np.ones(2 * WINDOW_FRAMES))
+
+
+def test_slow_traffic_that_is_half_rejected_fires_within_20_s(drift, monkeypatch):
+    rng, fps, clock = np.random.default_rng(4), 25, SimpleNamespace(monotonic=lambda: began_s + number / fps)
+    began_s, fired = time.monotonic(), []
+    monkeypatch.setattr("vedette.runtime.monitor.drift.time", clock)
+    for number in range(80 * fps):
+        is_rejected = rng.random() < (0.01 if number < 60 * fps else 0.5)
+        fired.append(watch(drift, scores(rng, 1), [is_rejected]))
+    assert not any(fired[: 60 * fps]) and fired[-1]

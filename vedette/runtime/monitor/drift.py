@@ -6,6 +6,7 @@ window is cut into blocks instead, and a shift counts only by how far it exceeds
 
 import logging
 import math
+import time
 from collections import deque
 
 import numpy as np
@@ -22,6 +23,7 @@ REJECTED_WINDOW_BLOCKS = 8  # familiar frames are seldom rejected, so chance mov
 THRESHOLD = 0.15
 """In shares of the frames: at 0.15, the calibrated median has become the 35th or the 65th percentile."""
 
+_LONGEST_BLOCK_S, _LEAST_BLOCK_FRAMES = 2.0, 8  # for the share rejected, so that slow traffic shows it in time
 _STANDARD_ERRORS = 4
 _SCORE_ROUNDING = 1e-5
 _DECILE_SHARES = np.arange(1, 10) / 10
@@ -38,6 +40,7 @@ class Drift:
         }
         self._accepted_scores: list[dict[str, float]] = []
         self._rejected = self._judged = 0
+        self._block_ends_s = time.monotonic() + _LONGEST_BLOCK_S
 
     @property
     def firing(self) -> bool:
@@ -60,8 +63,14 @@ class Drift:
                 continue
             self._judged += 1
             if self._judged == BLOCK_FRAMES:
-                self._add_block("rejected", np.array([self._rejected / BLOCK_FRAMES - self._expected_rejected_share]))
-                self._rejected = self._judged = 0
+                self._close_rejected_block()
+        if self._judged >= _LEAST_BLOCK_FRAMES and time.monotonic() >= self._block_ends_s:
+            self._close_rejected_block()
+
+    def _close_rejected_block(self) -> None:
+        self._add_block("rejected", np.array([self._rejected / self._judged - self._expected_rejected_share]))
+        self._rejected = self._judged = 0
+        self._block_ends_s = time.monotonic() + _LONGEST_BLOCK_S
 
     def _close_accepted_block(self) -> None:
         for check, deciles in self._deciles.items():
