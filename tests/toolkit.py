@@ -1,4 +1,4 @@
-"""Checks that need NVIDIA's libraries, a C++ compiler or a browser are optional locally and compulsory in CI."""
+"""Checks that need NVIDIA's libraries, a compiler, a browser or a server are optional locally and compulsory in CI."""
 
 import os
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import vedette
-from bench.service import garbage, overload, page, restarts, soak, trace
+from bench.service import cameras, garbage, overload, page, restarts, soak, trace
 from bench.service.common import Workload
 from vedette.runtime.backends import cpu
 
@@ -16,6 +16,7 @@ FIGURES = {
     "page": lambda work, args: page.run(work, args.seconds, args.rounds),
     "restarts": lambda work, args: restarts.run(work, args.cycles),
     "garbage": lambda work, args: garbage.run(work, args.messages),
+    "cameras": lambda work, args: cameras.run(work),
     "trace": lambda work, args: trace.run(work),
 }
 

@@ -1,7 +1,8 @@
 """What the figures share: frames with their known answers, and a socket that hides nothing."""
 
+import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from vedette.runtime.decision import Decision
 from vedette.runtime.transport.endpoints import NOW, NOW_AND_MORE, receive_part, send_part
 
 PATIENCE_MS = 30_000
+PATIENCE_S = 90  # for a process to start or recover
 
 
 class Row(NamedTuple):
@@ -81,3 +83,17 @@ def memory_bytes(pid: int, field: str = "VmRSS") -> int:
 def cpu_s(pid: int) -> float:
     """Of all its threads, from the process's own clock, which unlike /proc's count is exact."""
     return time.clock_gettime((~pid << 3) | 2)  # Linux's id for that clock
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition: Callable[[], object], what: str = "it") -> None:
+    give_up_s = time.monotonic() + PATIENCE_S
+    while not condition():
+        if time.monotonic() > give_up_s:
+            raise TimeoutError(f"{what} never happened")
+        time.sleep(0.02)

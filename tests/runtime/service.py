@@ -1,9 +1,7 @@
 """For the tests that talk to real servers."""
 
 import json
-import socket
 import sys
-import time
 import urllib.error
 import urllib.request
 from functools import cache
@@ -14,11 +12,10 @@ import zmq
 from prometheus_client.parser import text_string_to_metric_families
 
 import vedette
+from bench.service.common import PATIENCE_S, free_port, until
 from tests.runtime import faulty_server
 from vedette.data import signs
 from vedette.runtime.server.process import ServerProcess
-
-PATIENCE_S = 90
 
 
 @cache
@@ -73,19 +70,6 @@ class Server(ServerProcess):
 
     def wait_until_settled(self):
         until(lambda: self.metric("vedette_in_flight") == 0)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def until(condition):
-    give_up_s = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < give_up_s, "it never happened"
-        time.sleep(0.02)
 
 
 def message(frame, **fields):

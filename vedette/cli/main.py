@@ -25,6 +25,7 @@ _EXTRAS = dict.fromkeys(
     ),
     "train",
 )
+_EXTRAS["paho"] = "mqtt"
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -27,11 +27,17 @@ def serve(
     outputs: Annotated[
         list[str] | None,
         typer.Option(
-            "--out", metavar="URL", help="A pub or push socket.", show_default="pub+bind:tcp://127.0.0.1:5556"
+            "--out",
+            metavar="URL",
+            help="A pub or push socket, or mqtt://HOST/PREFIX.",
+            show_default="pub+bind:tcp://127.0.0.1:5556",
         ),
     ] = None,
     events: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="A pub or push socket for events. It may be an --out too.")
+        list[str] | None, typer.Option(metavar="URL", help="The same, for events alone. A socket may be an --out too.")
+    ] = None,
+    site: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Cameras to read and supervise in this process.")
     ] = None,
     http: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve a live page, /healthz, /readyz and /metrics.")
@@ -51,6 +57,9 @@ def serve(
     track_timeout_s: Annotated[
         float | None, typer.Option(help="A track ends after this long without a frame.", show_default="5")
     ] = None,
+    max_age_ms: Annotated[
+        float | None, typer.Option(help="Drop senders' frames whose captured_at is older than this, by this clock.")
+    ] = None,
     keys: Keys = None,
     insecure: Insecure = False,
     log_json: Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")] = False,
@@ -59,7 +68,7 @@ def serve(
     early_exit: EarlyExit = True,
     max_batch: MaxBatch = None,
 ) -> None:
-    """Classify frames from ZeroMQ until stopped. SIGHUP reloads the bundle."""
+    """Classify frames from ZeroMQ and cameras until stopped. SIGHUP reloads the bundle and the site."""
     from vedette.engines import build
     from vedette.runtime.server import logs
     from vedette.runtime.server.server import Server, Settings
@@ -70,7 +79,9 @@ def serve(
         outputs=outputs or Settings.outputs,
         events=events or (),
         http=http,
+        site=site,
         deadline_ms=deadline_ms,
+        max_age_ms=max_age_ms,
         keys=keys,
         insecure=insecure,
         show_frames=show_frames,

@@ -1,16 +1,17 @@
-"""`--http`: the live page, /healthz, /readyz and Prometheus's /metrics."""
+"""`--http`: the live page, /healthz, /readyz, /cameras and Prometheus's /metrics."""
 
 import itertools
 import socket
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
+import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
@@ -19,7 +20,7 @@ from prometheus_client.registry import Collector
 from vedette.errors import InputError, TransportError
 from vedette.runtime.monitor import live_page
 from vedette.runtime.monitor.tally import Histogram, Tally
-from vedette.runtime.monitor.view import ServerView
+from vedette.runtime.monitor.view import CameraState, CameraView, ServerView
 from vedette.runtime.transport import endpoints
 
 _MOST_REQUESTS = 32  # at once. Each holds a thread, and a file descriptor that frames may need
@@ -90,11 +91,17 @@ class _Handler(BaseHTTPRequestHandler):
             encode, content_type = choose_encoder(self.headers.get("Accept", ""))
             self._reply(HTTPStatus.OK, encode(self.server.registry), content_type)
         elif path in ("/healthz", "/readyz"):
-            passing = vedette.is_healthy if path == "/healthz" else vedette.is_ready
+            is_blind = vedette.cameras and not any(each.is_delivering for each in vedette.cameras.values())
+            passing = vedette.is_healthy if path == "/healthz" else vedette.is_ready and not is_blind
             status = HTTPStatus.OK if passing else HTTPStatus.SERVICE_UNAVAILABLE
             self._reply(status, f"{status.phrase}\n".encode())
+        elif path == "/cameras":
+            cameras = vedette.cameras
+            passing = vedette.is_ready and all(each.is_delivering for each in cameras.values())
+            status = HTTPStatus.OK if passing else HTTPStatus.SERVICE_UNAVAILABLE
+            self._reply(status, msgspec.json.encode(cameras), "application/json")
         elif path not in ("/", "/live.json"):
-            self._reply(HTTPStatus.NOT_FOUND, b"expected /, /healthz, /readyz or /metrics\n")
+            self._reply(HTTPStatus.NOT_FOUND, b"expected /, /healthz, /readyz, /cameras or /metrics\n")
         elif not (self.server.insecure or self._is_addressed_locally()):
             self._reply(HTTPStatus.FORBIDDEN, b"open the page as localhost, or pass --insecure to allow other names\n")
         elif path == "/":
@@ -148,6 +155,18 @@ class _Metrics(Collector):
             yield _gauge("bundle_info", "What is serving", ["bundle", "backend", "precision"], {labels: 1})
             yield _gauge("drift_shift", "Share of frames that have shifted since calibration", ["signal"], drift.shifts)
             yield _gauge("drift", "1 while the traffic is unlike the calibration frames", [], {(): drift.firing})
+        if cameras := self._server.cameras:
+            yield from _camera_metrics(cameras)
+
+
+def _camera_metrics(cameras: Mapping[str, CameraView]) -> Iterator[Metric]:
+    named = cameras.items()
+    states = {(name, state): each.state == state for name, each in named for state in get_args(CameraState)}
+    yield _gauge("camera_state", "1 for the state that the camera is in", ["camera", "state"], states)
+    frames = {(name, status): count for name, each in named for status, count in each.frames.items()}
+    yield _counter("camera_frames", "A camera's frames", ["camera", "status"], frames)
+    shares = {name: each.rejected_share for name, each in named if each.rejected_share is not None}
+    yield _gauge("camera_rejected_share", "Share of a camera's latest frames that were rejected", ["camera"], shares)
 
 
 def _counter(name: str, meaning: str, labels: list[str], values: dict[Any, Any]) -> Metric:

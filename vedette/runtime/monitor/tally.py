@@ -68,6 +68,11 @@ class Tally:
                 reason = "input"
             elif decision.status == "error":
                 reason = "engine"
+            elif reason == "stale":
+                if counts["dropped", reason] % 1000 == 0:
+                    log.warning(
+                        "dropping stale frames: a camera is frozen or late, a clock is wrong, or this is overloaded"
+                    )
             elif decision.status == "dropped" and counts["dropped", reason] % 1000 == 0:
                 log.warning("dropping frames that come faster than they can be scored (%s)", reason)
             counts[decision.status, reason] += 1
@@ -89,5 +94,6 @@ class Tally:
 
 
 def _outcomes(cascade: Cascade) -> list[tuple[str, str]]:
-    faults = [("dropped", "overload"), ("dropped", "deadline"), ("error", "input"), ("error", "engine")]
+    faults = [("dropped", reason) for reason in ("overload", "deadline", "stale")]
+    faults += [("error", "input"), ("error", "engine")]
     return [("accepted", ""), *(("rejected", check) for check in cascade.bundle.manifest.checks), *faults]

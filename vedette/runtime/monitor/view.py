@@ -2,13 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
+
+import msgspec
 
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.decision import Decision
 from vedette.runtime.transport.wire import Header
 
 Result = TypeVar("Result")
+CameraState = Literal["ok", "silent", "frozen", "failing", "drifting"]
+
+
+class CameraView(msgspec.Struct, frozen=True, kw_only=True):
+    state: CameraState
+    reason: str | None = None  # why it is not ok
+    fps: float = 0.0  # frames scored, lately
+    rejected_share: float | None = None  # lately; None until something has been scored
+    last_error: str | None = None  # which stays after it has recovered
+    frames: dict[str, int]  # by their decisions' status, and those `skipped`
+
+    @property
+    def is_delivering(self) -> bool:
+        return self.state in ("ok", "drifting")
 
 
 class Answered(Protocol):
@@ -40,6 +56,10 @@ class ServerView(Protocol):
     @property
     def undeliverable(self) -> Mapping[str, int]:
         """Decisions lost, by socket."""
+
+    @property
+    def cameras(self) -> Mapping[str, CameraView]:
+        """The site's, by name."""
 
     def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
         """Borrow the engines, on their own thread. Wait for the result with a timeout."""

@@ -29,8 +29,9 @@ _MOST_SHED_FRAMES = 8192  # between two batches
 class Account:
     """One input's use of the queue."""
 
-    def __init__(self, deadline_s: float | None) -> None:
-        self.deadline_s = deadline_s  # without one, nothing is dropped and a full queue pushes back
+    def __init__(self, deadline_s: float | None, max_age_s: float = math.inf) -> None:
+        self.deadline_s = deadline_s  # without one, nothing is dropped for waiting, and a full queue pushes back
+        self.max_age_s = max_age_s  # since `captured_at`
         self.held_bytes = 0
 
 

@@ -32,7 +32,7 @@ _PARSED_BYTES_PER_HEADER_BYTE = 32  # the most that JSON swells as Python object
 
 
 class Input:
-    def __init__(self, door: Doorkeeper, endpoint: Endpoint, deadline_s: float | None) -> None:
+    def __init__(self, door: Doorkeeper, endpoint: Endpoint, deadline_s: float | None, max_age_s: float) -> None:
         options: dict[zmq.SocketOption, int | bytes] = {
             zmq.RCVHWM: ZMQ_QUEUE_MESSAGES,
             zmq.MAXMSGSIZE: wire.MAX_PAYLOAD_BYTES,
@@ -47,7 +47,7 @@ class Input:
         self.endpoint = endpoint
         self.port = door.open(endpoint, options)
         self.socket = self.port.socket
-        self.account = Account(deadline_s)
+        self.account = Account(deadline_s, max_age_s)
         self.replies = Replies(endpoint, self.socket) if endpoint.kind == "router" else None
 
     def read(self) -> tuple[list[bytes], list[Any], int]:
@@ -99,6 +99,18 @@ class Intake:
                 self._admit(source, envelope, parts, count)
             if count > _MOST_PARTS_KEPT:  # which took long enough for one turn
                 return
+
+    def accept(self, account: Account, header: wire.Header, content: wire.Payload | Decision) -> None:
+        """A frame from this process: its payload, or the decision that stands for it."""
+        job = Job(self.received, account, None, header, LEAST_COST_BYTES, time.monotonic(), math.inf)
+        self.received += 1
+        key = account, header.stream
+        if isinstance(content, Decision):
+            job.decision = content
+        else:
+            job.payload = content
+            self._pool.submit((job, self._format), key)
+        self._batcher.add(key, job)
 
     def _admit(self, source: Input, envelope: list[bytes], parts: list[Any], count: int) -> None:
         now_s, account = time.monotonic(), source.account

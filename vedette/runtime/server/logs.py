@@ -4,6 +4,7 @@ import ctypes
 import json
 import logging
 import warnings
+from collections.abc import Hashable
 from contextlib import suppress
 from datetime import datetime, timezone
 
@@ -18,12 +19,12 @@ class RateLimit(logging.Filter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._windows: dict[tuple[str, int], tuple[float, int]] = {}  # by place in the code: its start, and its count
+        self._windows: dict[Hashable, tuple[float, int]] = {}  # each one's start, and its count
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING:  # starts, reloads and stops, which no peer can cause
             return True
-        place = record.pathname, record.lineno
+        place = record.pathname, record.lineno, getattr(record, "subject", None)  # one camera must not hide another
         started_s, count = self._windows.get(place, (record.created, 0))
         if not 0 <= record.created - started_s < INTERVAL_S:
             if count > BURST:

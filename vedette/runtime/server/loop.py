@@ -22,7 +22,7 @@ from vedette.runtime.event import Event
 from vedette.runtime.monitor.tally import Tally
 from vedette.runtime.monitor.view import Answered
 from vedette.runtime.server import decoders
-from vedette.runtime.server.batcher import Batcher, Job
+from vedette.runtime.server.batcher import Account, Batcher, Job
 from vedette.runtime.server.inputs import ZMQ_QUEUE_MESSAGES, Input, Intake
 from vedette.runtime.server.numbering import Numbering
 from vedette.runtime.server.outputs import BACKLOG_BYTES, Outlet
@@ -77,6 +77,9 @@ class Loop:
         self.intake = Intake(self._batcher, self._decoders)
         self._stand_in = ThreadPoolExecutor(1, "sockets")
         self._unanswered: list[Job] = []
+        self._handed_in: deque[tuple[Account, wire.Header, wire.Payload | Decision]] = deque()
+        self.on_answered: Callable[[list[Job]], None] | None = None
+        self.drops_stale = False  # it costs a look at every frame
         self._events: deque[Event] = deque()
         self._event_numbers = itertools.count()
         self._errands: deque[tuple[Callable[[Cascade], Any], Future[Any]]] = deque(maxlen=_MOST_ERRANDS)
@@ -88,6 +91,11 @@ class Loop:
     def interrupt(self) -> None:
         """Make `serve` look at its condition now. Any thread may call this."""
         self._wakeup.ring()
+
+    def hand_in(self, account: Account, header: wire.Header, content: wire.Payload | Decision) -> None:
+        """A frame from any thread of this process, which has to limit how many are unanswered."""
+        self._handed_in.append((account, header, content))
+        self.interrupt()
 
     def publish(self, event: Event) -> None:
         """To every output that carries events. Any thread may call this."""
@@ -167,6 +175,8 @@ class Loop:
 
         scorer = self._scorer
         jobs = self._batcher.take(scorer.batch_limit, answer_s=now_s + scorer.lead_s)
+        if self.drops_stale:
+            _drop_stale(jobs)
         batch = [job for job in jobs if job.decision is None]
         if len(batch) >= ZMQ_QUEUE_MESSAGES // 2 or _rows(batch) * scorer.seconds_per_frame > _LONG_BATCH_S:
             scored = self._score_while_receiving(batch)
@@ -207,6 +217,8 @@ class Loop:
                 self.intake.read_from(sources[ready])
             else:
                 self._wakeup.clear()
+        while self._handed_in and self._reading:
+            self.intake.accept(*self._handed_in.popleft())
 
     def _may_read(self, source: Input) -> bool:
         if not (self._reading and self._batcher.has_room(source.account)):
@@ -258,6 +270,16 @@ class Loop:
         if any_late:
             scored = [job for job in scored if job.decision and job.decision.status != "dropped"]
         self._tally.record(jobs, scored, scoring_began_s)
+        if self.on_answered:
+            self.on_answered(jobs)
+
+
+def _drop_stale(jobs: list[Job]) -> None:
+    """Only before scoring: otherwise a slow engine would spend all its time on frames that it then drops."""
+    unix_s = time.time()
+    for job in jobs:
+        if job.header.captured_at is not None and unix_s - job.header.captured_at > job.account.max_age_s:
+            job.drop("stale")
 
 
 def _rows(batch: list[Job]) -> int:

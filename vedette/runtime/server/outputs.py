@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import zmq
 
+from vedette.runtime.server.broker import SCHEME, Broker
 from vedette.runtime.server.doorkeeper import Doorkeeper
 from vedette.runtime.server.port import Port
 from vedette.runtime.transport.endpoints import NOW, NOW_AND_MORE, Endpoint, Options, send_part
@@ -14,12 +15,12 @@ log = logging.getLogger(__name__)
 
 KINDS = ("pub", "push")
 BACKLOG_BYTES = 64 * 1024 * 1024
-"""For each ROUTER or PUSH socket: decisions kept for readers that are behind."""
+"""For each ROUTER or PUSH socket, and each broker: decisions kept for readers that are behind."""
 
 _ZMQ_QUEUE_MESSAGES = 512
 _SUBSCRIBER_QUEUE_MESSAGES = 4096
 _MOST_BYTES_FROM_A_READER = 4096  # it only ever sends its handshake and its subscriptions
-_BOOKKEEPING_BYTES = 256
+BOOKKEEPING_BYTES = 256
 
 # With handover, a client that reconnects under a fixed identity replaces its dead connection.
 # Without IMMEDIATE, a ROUTER that connects would give one client's decisions to the next, which uses the same ids.
@@ -35,9 +36,8 @@ Prefix = Sequence[bytes]
 
 
 class Outlet:
-    def __init__(self, endpoint: Endpoint, socket: zmq.Socket) -> None:
+    def __init__(self, endpoint: Endpoint | Broker) -> None:
         self.endpoint = endpoint
-        self.socket = socket
         self.undeliverable = 0
         self.held_bytes = 0
 
@@ -49,6 +49,19 @@ class Outlet:
 
     def abandon(self) -> None:
         """Give up on what was held back."""
+
+    def close(self) -> None:
+        """A socket is the doorkeeper's to close."""
+
+    def _lose(self, count: int) -> None:
+        self.undeliverable += count
+        log.warning("a reader of %s is not keeping up, and is losing decisions", self.endpoint)
+
+
+class _SocketOutlet(Outlet):
+    def __init__(self, endpoint: Endpoint, socket: zmq.Socket) -> None:
+        super().__init__(endpoint)
+        self.socket = socket
 
     def _send_now(self, prefix: Prefix, decision: bytes) -> bool:
         """False if the reader's queue is full. ZeroMQ takes a message whole once it has taken its first part."""
@@ -65,12 +78,8 @@ class Outlet:
             self.undeliverable += 1  # the client has gone
         return True
 
-    def _lose(self, count: int) -> None:
-        self.undeliverable += count
-        log.warning("a reader of %s is not keeping up, and is losing decisions", self.endpoint)
 
-
-class Publisher(Outlet):
+class Publisher(_SocketOutlet):
     def send(self, prefix: Prefix, decision: bytes) -> None:
         if not self._send_now(prefix, decision):
             # Refusing is ZeroMQ's only way to report a full subscriber. Send again, to all the others.
@@ -80,7 +89,7 @@ class Publisher(Outlet):
             self.socket.set(zmq.XPUB_NODROP, 1)
 
 
-class _Holding(Outlet):
+class _Holding(_SocketOutlet):
     """Keeps what a reader cannot take yet, in order. When full, the reader that is furthest behind loses its oldest."""
 
     def __init__(self, endpoint: Endpoint, socket: zmq.Socket) -> None:
@@ -89,7 +98,7 @@ class _Holding(Outlet):
 
     def _hold(self, reader: bytes, prefix: Prefix, decision: bytes) -> None:
         self._backlogs.setdefault(reader, deque()).append((prefix, decision))
-        self.held_bytes += len(decision) + _BOOKKEEPING_BYTES
+        self.held_bytes += len(decision) + BOOKKEEPING_BYTES
         while self.held_bytes > BACKLOG_BYTES:
             self._release_oldest(max(self._backlogs, key=self._rough_bytes))
             self._lose(1)
@@ -111,7 +120,7 @@ class _Holding(Outlet):
 
     def _release_oldest(self, reader: bytes) -> None:
         backlog = self._backlogs[reader]
-        self.held_bytes -= len(backlog.popleft()[1]) + _BOOKKEEPING_BYTES
+        self.held_bytes -= len(backlog.popleft()[1]) + BOOKKEEPING_BYTES
         if not backlog:
             del self._backlogs[reader]
 
@@ -137,7 +146,15 @@ class Pusher(_Holding):
             self._hold(b"", prefix, decision)
 
 
-def open_output(door: Doorkeeper, endpoint: Endpoint) -> Outlet:
+def parse(url: str) -> Endpoint | Broker:
+    return Broker.parse(url) if SCHEME.match(url) else Endpoint.parse(url, KINDS, binds_by_default=True)
+
+
+def open_output(door: Doorkeeper, endpoint: Endpoint | Broker) -> Outlet:
+    if isinstance(endpoint, Broker):
+        from vedette.runtime.server.mqtt import MqttOutlet  # paho is an extra
+
+        return MqttOutlet(endpoint)
     options: dict[zmq.SocketOption, int | bytes] = {zmq.MAXMSGSIZE: _MOST_BYTES_FROM_A_READER}
     if endpoint.kind == "pub":
         options |= {zmq.XPUB_NODROP: 1, zmq.SNDHWM: _SUBSCRIBER_QUEUE_MESSAGES}

@@ -6,6 +6,7 @@ old one keeps serving, and then the loop changes hands between two batches.
 
 import gc
 import logging
+import math
 import queue
 import signal
 import sys
@@ -13,23 +14,31 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vedette.errors import EngineError, InputError
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.monitor import saver
 from vedette.runtime.monitor.tally import Tally
+from vedette.runtime.monitor.view import CameraView
 from vedette.runtime.server import inputs, outputs, systemd
+from vedette.runtime.server.broker import Broker
 from vedette.runtime.server.doorkeeper import Doorkeeper
 from vedette.runtime.server.lifecycle import AFTER_LOAD, AFTER_SIGHUP, State
 from vedette.runtime.server.loop import FAREWELL_S, Loop, Result
 from vedette.runtime.server.scorer import Scorer
+from vedette.runtime.sources import site
+from vedette.runtime.sources.site import Cameras
 from vedette.runtime.tracks.table import DEFAULT_TIMEOUT_S, Tracks
 from vedette.runtime.transport import endpoints
 from vedette.runtime.transport.endpoints import Endpoint
+
+if TYPE_CHECKING:
+    from vedette.runtime.server.cameras import Site
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +54,9 @@ class Settings:
     outputs: Sequence[str] = (endpoints.DEFAULT_OUTPUT,)
     events: Sequence[str] = ()  # the outputs for events; one may be among `outputs` too
     http: str | None = None
+    site: Path | None = None
     deadline_ms: float | None = None
+    max_age_ms: float | None = None
     keys: Path | None = None
     insecure: bool = False
     show_frames: bool = False
@@ -60,15 +71,18 @@ class Server:
         self._settings = settings
         self._inputs = [Endpoint.parse(url, inputs.KINDS, binds_by_default=True) for url in settings.inputs]
         self._for_decisions, self._for_events = (
-            [Endpoint.parse(url, outputs.KINDS, binds_by_default=True) for url in urls]
-            for urls in (settings.outputs, settings.events)
+            list(map(outputs.parse, urls)) for urls in (settings.outputs, settings.events)
         )
+        self._for_events += [each for each in self._for_decisions if isinstance(each, Broker)]
         self._outputs = self._for_decisions + [each for each in self._for_events if each not in self._for_decisions]
+        self._sockets = [each for each in (*self._inputs, *self._outputs) if isinstance(each, Endpoint)]
         if not (settings.keys or settings.insecure):
-            for endpoint in self._inputs + self._outputs:
+            for endpoint in self._sockets:
                 endpoint.refuse_if_exposed()
         if settings.deadline_ms is not None and not 0 < settings.deadline_ms < float("inf"):
             raise InputError(f"got a deadline of {settings.deadline_ms:g} ms; expected a number above 0")
+        if settings.max_age_ms is not None and not settings.max_age_ms > 0:
+            raise InputError(f"got a maximum age of {settings.max_age_ms:g} ms; expected a number above 0")
         if settings.show_frames and not settings.http:
             raise InputError("--show-frames adds to the live page; add --http 127.0.0.1:9100")
         if settings.quota_mb is not None and not settings.save_rejected:
@@ -81,6 +95,7 @@ class Server:
         self._threads: list[threading.Thread] = []
         self._baton = threading.Lock()  # held by the thread that runs the loop
         self._newest: Scorer | None = None
+        self._site: Site | None = None
         self._state = State.STARTING  # only the main thread changes it
 
     def run(self) -> None:
@@ -119,6 +134,10 @@ class Server:
     def is_full(self) -> bool:
         return self._door.is_full
 
+    @property
+    def cameras(self) -> dict[str, CameraView]:
+        return self._site.views if self._site else {}
+
     def between_batches(self, errand: Callable[[Cascade], Result]) -> Future[Result]:
         return self.loop.between_batches(errand)
 
@@ -132,17 +151,23 @@ class Server:
         return 0.0 if self._state.is_starting else time.monotonic() - self.loop.last_turn_s
 
     def _open(self, stack: ExitStack) -> None:
-        context, threads = endpoints.open_context(self._inputs + self._outputs)
+        context, threads = endpoints.open_context(self._sockets)
         stack.callback(context.destroy, linger=0)
         self._door = door = Doorkeeper(context, self._settings.keys, threads)
         stack.callback(door.close, int(FAREWELL_S * 1000))
-        sources = [inputs.Input(door, endpoint, self._deadline_s) for endpoint in self._inputs]
-        sinks = [outputs.open_output(door, endpoint) for endpoint in self._outputs]
+        max_age_s = (self._settings.max_age_ms or math.inf) / 1000
+        sources = [inputs.Input(door, endpoint, self._deadline_s, max_age_s) for endpoint in self._inputs]
+        sinks = [stack.enter_context(closing(outputs.open_output(door, each))) for each in self._outputs]
         for_events = [sink for sink in sinks if sink.endpoint in self._for_events]
         door.let_the_rush_pass()
         self.loop = Loop(sources, sinks[: len(self._for_decisions)], for_events, door.ports, self.tally, self._tracks)
         stack.callback(self.loop.close)
         settings = self._settings
+        self.loop.drops_stale = bool(settings.site or settings.max_age_ms)
+        if settings.site:
+            from vedette.runtime.server import cameras  # FFmpeg is slow to import
+
+            self._site = stack.enter_context(closing(cameras.Site(self.loop)))
         if settings.save_rejected:
             rejects = stack.enter_context(saver.saving(settings.save_rejected, settings.quota_mb))
             self.tally.observers.append(rejects.observe)
@@ -161,6 +186,8 @@ class Server:
             if self._stalled_s > HUNG_AFTER_S:
                 opened.pop_all()  # the hung thread may be using them, and closing would wait for it
                 raise EngineError(f"the engine has not answered for {HUNG_AFTER_S:.0f} s")
+            if self._site and self.tally.cascade and not self._state.is_ending:
+                self._site.supervise(self.tally.cascade.bundle.calibration.keep)
             if self._state.is_loading:
                 systemd.notify("EXTEND_TIMEOUT_USEC=30000000")  # building a new bundle's engines can take minutes
             if watchdog_s and self._stalled_s < max(watchdog_s / 2, 2 * _TICK_S):
@@ -174,6 +201,8 @@ class Server:
         systemd.notify("STOPPING=1")
         cannot_begin = self._state.is_starting and self._baton.acquire(blocking=False)
         self._state = State.STOPPED if cannot_begin else State.STOPPING
+        if self._site:
+            self._site.stop()
         self.loop.interrupt()
 
     def _reload(self) -> None:
@@ -190,16 +219,18 @@ class Server:
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         thread.start()
 
-    def _on_serving(self, cascade: Cascade) -> None:
+    def _on_serving(self, cascade: Cascade, cameras: Cameras) -> None:
+        if self._site and not self._state.is_ending:
+            self._site.apply(cameras)
         described = f"bundle {cascade.bundle.id} with {cascade.options}"
-        log.info("serving %s on %s", described, ", ".join(map(str, self._inputs + self._outputs)))
+        log.info("serving %s on %s", described, ", ".join(map(str, (*self._inputs, *self._outputs))))
         self.tally.reloads["ok"] += not self._state.is_starting
         self._end_loading(f"serving {described}")
 
     def _on_load_failed(self, error: Exception) -> None:
         if self._state.is_starting:
             raise error
-        log.error("the reload failed, and the old bundle is still serving: %s", error)
+        log.error("the reload failed, and nothing has changed: %s", error)
         self.tally.reloads["failed"] += 1
         self._end_loading("serving the old bundle, as the reload failed")
 
@@ -225,6 +256,7 @@ class Server:
     def _load_and_serve(self) -> None:
         with ExitStack() as stack:
             try:
+                cameras = site.read(self._settings.site) if self._settings.site else {}
                 scorer = Scorer(stack.enter_context(self._load()), self.loop.deadline_s)
             except Exception as error:
                 self._calls.put(partial(self._on_load_failed, error))
@@ -234,16 +266,16 @@ class Server:
             self._newest = scorer
             self.loop.interrupt()
             self._baton.acquire()
-            if self._serve(scorer):
+            if self._serve(scorer, cameras):
                 self._baton.release()
 
-    def _serve(self, scorer: Scorer) -> bool:
+    def _serve(self, scorer: Scorer, cameras: Cameras) -> bool:
         """True if a newer cascade is to take over. Otherwise the baton is kept, so that none can."""
         fault: Exception | None = None
         try:
             self.tally.follow(scorer.cascade)
             self.loop.last_turn_s = time.monotonic()
-            self._calls.put(partial(self._on_serving, scorer.cascade))
+            self._calls.put(partial(self._on_serving, scorer.cascade, cameras))
             self.loop.serve(scorer, until=lambda: self._state.is_ending or self._newest is not scorer)
             if not (self._state.is_ending or scorer.fatal_fault):
                 if self._newest and self._newest.frame_format != scorer.frame_format:

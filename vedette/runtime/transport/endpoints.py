@@ -44,6 +44,8 @@ class Endpoint(NamedTuple):
     def parse(cls, url: str, kinds: Sequence[str], binds_by_default: bool) -> "Endpoint":
         """A bare address stands for the first of `kinds`."""
         match = _URL.fullmatch(url)
+        if "@" in url and not (match and match["address"].startswith("ipc://")):  # which no error may repeat
+            raise InputError("got a URL with a user or a password; expected tcp://HOST:PORT or ipc://PATH")
         if not match or match["kind"] not in (None, *kinds):
             raise InputError(
                 f"got URL {url!r}; expected TYPE+bind:ADDRESS or TYPE+connect:ADDRESS, "
