@@ -16,7 +16,7 @@ RUN apt-get update \
 WORKDIR /source
 COPY pyproject.toml setup.py README.md LICENSE ./
 COPY vedette vedette
-RUN /opt/vedette/bin/pip install --no-cache-dir ".[cuda]" "cuda-bindings==13.0.*" "tensorrt-cu13==10.16.1.11"
+RUN /opt/vedette/bin/pip install --no-cache-dir ".[cuda,mqtt]" "cuda-bindings==13.0.*" "tensorrt-cu13==10.16.1.11"
 
 FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04
 # hadolint ignore=DL3008
