@@ -1,7 +1,10 @@
 """The `vedette` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
 
+import atexit
 import logging
+import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Annotated
 
@@ -66,6 +69,19 @@ def _options(
 
 
 def main() -> None:
+    try:
+        _run()
+    except SystemExit as ending:
+        if not any(thread.name == "camera" for thread in threading.enumerate()):
+            raise
+        # FFmpeg cannot be interrupted, and would crash if it called back into a Python that has shut down.
+        if isinstance(ending.code, str):
+            print(ending.code, file=sys.stderr)
+        atexit._run_exitfuncs()
+        os._exit(1 if isinstance(ending.code, str) else ending.code or 0)
+
+
+def _run() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # class names may be in any script
     logging.basicConfig(format="%(message)s")
     logging.getLogger("vedette").setLevel(logging.INFO)

@@ -1,6 +1,9 @@
 import io
 import itertools
 import queue
+import socket
+import subprocess
+import sys
 import threading
 import time
 
@@ -155,3 +158,19 @@ def test_a_lost_camera_is_reconnected_and_is_let_go_when_its_frames_are(caplog):
         reader.join(30)
     assert later.meta["frame"] > first.meta["frame"] and later.meta["time_s"] > first.meta["time_s"] + 0.2
     assert f"lost {first.stream}" in caplog.text and "hunter2" not in caplog.text and not reader.is_alive()
+
+
+def test_a_command_keeps_its_status_and_unloads_no_library_under_a_camera_that_hangs():
+    script = """
+import ctypes, sys
+from vedette.cli.main import main
+from vedette.runtime.sources import live, streams
+live.LiveReader(streams.connector(sys.argv.pop()), print, print, max_age_s=2).start()
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.abort, None, None)
+main()
+"""
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        command = [sys.executable, "-c", script, "send", "typo.png", f"rtsp://127.0.0.1:{mute.getsockname()[1]}"]
+        ended = subprocess.run(command, capture_output=True, text=True)
+    assert ended.returncode == 1 and "does not exist" in ended.stderr

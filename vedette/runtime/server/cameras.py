@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 
 _MOST_UNANSWERED = 8  # of one camera's frames; past that, or the bytes, it skips frames
 _MOST_UNANSWERED_BYTES = 32 * 1024 * 1024
-_LEAVING_S = 1.0
 
 
 class _Camera(Account):
@@ -116,15 +115,9 @@ class Site:
         for camera in self._cameras.values():
             camera.supervise(keep)
 
-    def stop(self) -> None:
+    def close(self) -> None:
         for camera in self._cameras.values():
             camera.reader.stop()
-
-    def close(self) -> None:
-        self.stop()
-        give_up_s = time.monotonic() + _LEAVING_S
-        for camera in self._cameras.values():
-            camera.reader.join(max(0.0, give_up_s - time.monotonic()))
 
 
 def _record(jobs: Sequence[Job]) -> None:

@@ -202,7 +202,7 @@ class Server:
         cannot_begin = self._state.is_starting and self._baton.acquire(blocking=False)
         self._state = State.STOPPED if cannot_begin else State.STOPPING
         if self._site:
-            self._site.stop()
+            self._site.close()
         self.loop.interrupt()
 
     def _reload(self) -> None:

@@ -62,15 +62,11 @@ class LiveReader:
         self.trouble: str | None = None  # since then
 
     def start(self, opened: Connection | None = None) -> None:
-        self._thread = threading.Thread(target=self._run, args=(opened,), name="camera", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run, args=(opened,), name="camera", daemon=True).start()  # `main` knows the name
 
     def stop(self) -> None:
         """The connection is closed at its next picture or timeout."""
         self._closed.set()
-
-    def join(self, timeout_s: float) -> None:
-        self._thread.join(timeout_s)
 
     @property
     def is_answering(self) -> bool:
@@ -108,7 +104,7 @@ class LiveReader:
                     return
                 now_s = time.monotonic()
                 captured_s = clock.captured_s(now_s, picture.time_s if packets.keep_time else None, packets.waited_s)
-                if now_s - captured_s > self.max_age_s:
+                if now_s - captured_s > self.max_age_s and not picture.damage:
                     self.trouble = f"a frame came {now_s - captured_s:.0f} s late"
                 else:
                     in_time_s, self.trouble = now_s, picture.damage or None

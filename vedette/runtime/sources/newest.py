@@ -30,7 +30,7 @@ class NewestFrames(Iterator[Frame]):
             MAX_AGE_S,
         )
         reader.start(opened)
-        weakref.finalize(self, _close, reader)
+        weakref.finalize(self, reader.stop)
 
     def __next__(self) -> Frame:
         stream, capture = self._waiting.take()
@@ -56,8 +56,3 @@ class _Waiting:
         with self._arrived:
             self._arrived.wait_for(lambda: self._newest)
             return self._newest.pop(next(iter(self._newest)))
-
-
-def _close(reader: LiveReader) -> None:
-    reader.stop()
-    reader.join(1)
