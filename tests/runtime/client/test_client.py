@@ -5,6 +5,7 @@ import threading
 import cv2
 import numpy as np
 import pytest
+import zmq
 
 from tests.runtime.service import PATIENCE_S, frames, ipc, until, verdicts
 from vedette import Client
@@ -123,3 +124,14 @@ def test_a_client_that_never_gives_up_still_says_that_it_has_no_answer(sockets_f
         until(lambda: client.receive(0.1) or "nobody" in caplog.text)
         client.receive(0.2)
     assert caplog.text.count("Still trying") == 1
+
+
+def test_a_slow_server_is_not_sent_its_frames_twice(sockets_folder, open_socket, caplog):
+    slow = open_socket(zmq.ROUTER, address := ipc(sockets_folder, "slow"), bind=True)
+    with Client([address, ipc(sockets_folder, "nobody")], timeout_s=0.9) as client:
+        client.send(frames()[0])
+        until(lambda: client.receive(0.01) or slow.poll(0))
+        slow.recv_multipart()
+        with pytest.raises(TransportError):
+            client.receive()
+    assert not slow.poll(0) and "again" not in caplog.text

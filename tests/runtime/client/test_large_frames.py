@@ -135,7 +135,7 @@ def test_nor_is_it_by_a_sender_that_gets_no_replies(sockets_folder, open_socket)
 
 
 def test_an_upload_that_a_tunnel_hides_is_given_longer_each_time_with_a_warning(sockets_folder, monkeypatch, caplog):
-    monkeypatch.setattr("vedette.runtime.client.link._FIRST_SILENCE_S", 0.2)
+    monkeypatch.setattr("vedette.runtime.client.link._FIRST_SILENCE_S", 0.2 / 12)
     address, frame = ipc(sockets_folder, "tunnel"), FULL_HD[:10]
     with (
         stand_in(address, as_released),

@@ -281,7 +281,7 @@ class Client:
             if link.monitor in ready:
                 link.note_events()
             uploading_s = max(uploading_s, link.note_upload(now_s))
-            if lost := link.take_back(now_s):
+            if lost := link.take_back(now_s, self._links):
                 self._unsent = deque(sorted([*lost, *self._unsent]))
 
         gap_s, self._last_look_s = min(now_s - self._last_look_s, _LONGEST_COUNTED_GAP_S), now_s

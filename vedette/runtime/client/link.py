@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _OPTIONS: Options = {zmq.IMMEDIATE: 1, zmq.SNDHWM: 0, zmq.RCVHWM: 0}
 _SUSPECT_S = 30.0
 _FIRST_SILENCE_S, _LONGEST_SILENCE_S = 5.0, 60.0
+_PATIENCE_WHEN_ALONE = 12  # a slow or starting server would only score the frames twice
 _UPLOAD_LOOK_S = 0.05
 
 RECONNECT_PAUSE_S = 0.1
@@ -58,6 +59,10 @@ class Link:
     @property
     def is_cut(self) -> bool:
         return self._reopen_due_s < math.inf
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self._connections.descriptors)
 
     @property
     def is_suspect(self) -> bool:
@@ -137,10 +142,13 @@ class Link:
         self._waiting_since_s = now_s
         return waited_s
 
-    def take_back(self, now_s: float) -> set[int]:
+    def take_back(self, now_s: float, links: Iterable["Link"]) -> set[int]:
         """The frames to send again: those handed back, or all if the server has gone or fallen silent."""
-        if self.unanswered and now_s - self._waiting_since_s > self._silence_s:
-            log.warning("no answer from %s in %.3g s; sending its frames again", self.endpoint.address, self._silence_s)
+        silent_s, limit_s = now_s - self._waiting_since_s if self.unanswered else 0, self._silence_s
+        if silent_s > limit_s and not any(link.is_connected for link in links if link is not self):
+            limit_s *= _PATIENCE_WHEN_ALONE
+        if silent_s > limit_s:
+            log.warning("no answer from %s in %.3g s; sending its frames again", self.endpoint.address, limit_s)
             self._suspect_until_s = now_s + _SUSPECT_S
             self._silence_s = min(2 * self._silence_s, self._longest_silence_s)  # a tunnel may hide a slow upload
         elif now_s < self._reopen_due_s:
