@@ -63,7 +63,7 @@ def clearest_signs(bundle: Path) -> tuple[list[Pixels], list[str]]:
     return [frames[best[label]] for label in labels], labels
 
 
-def drill(bundle: Path, faults: Sequence[rig.Fault]) -> Outcome:
+def drill(bundle: Path, faults: Sequence[rig.Fault], more_settings: str = "") -> Outcome:
     """Camera 0 has the first fault, camera 1 the next, and so on."""
     (pictures, labels), seconds = clearest_signs(bundle), {}
     with ExitStack() as stack:
@@ -72,7 +72,7 @@ def drill(bundle: Path, faults: Sequence[rig.Fault]) -> Outcome:
         reader = stack.enter_context(closing(rig.Subscriber(broker.port)))
         paths = [f"127.0.0.1:{rtsp.port}/{number}" for number in range(CAMERAS)]
         cameras = [stack.enter_context(closing(rig.Camera(f"rtsp://{path}", pictures, FPS))) for path in paths]
-        table = '[cameras.cam{}]\nurl = "rtsp://{}:{{password}}@{}"\npassword_env = "SECRET"\n'
+        table = '[cameras.cam{}]\nurl = "rtsp://{}:{{password}}@{}"\npassword_env = "SECRET"\n' + more_settings
         (folder / "site.toml").write_text("".join(table.format(n, rig.USER, path) for n, path in enumerate(paths)))
         out = f"mqtt://{rig.USER}@127.0.0.1:{broker.port}/site?password_env=SECRET"
 

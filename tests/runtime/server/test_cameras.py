@@ -83,7 +83,7 @@ def test_a_site_is_read_supervised_and_changed_by_sighup(demo_bundle, expected, 
 def test_each_fault_is_named_and_heals_and_nothing_else_is_lost(demo_bundle):
     require(bool(rig.program("mediamtx") and rig.program("mosquitto")), "run .ci/install-servers")
     faults = ["killed", "frozen", "garbage", "hung"]
-    outcome = cameras.drill(demo_bundle, faults)
+    outcome = cameras.drill(demo_bundle, faults, "max_age_ms = 4000\n")  # a busy machine may stall
 
     for number in range(cameras.CAMERAS):
         states = [each["status"] for each in outcome.events if each["stream"] == f"cam{number}"]

@@ -21,7 +21,7 @@ from vedette.runtime.transport import wire
 
 log = logging.getLogger(__name__)
 
-_MOST_UNANSWERED = 8  # of one camera's frames; past that, or the bytes, it skips frames
+_MOST_UNANSWERED = 64  # room for the burst after a network's hiccup; past that, or the bytes, a camera skips frames
 _MOST_UNANSWERED_BYTES = 32 * 1024 * 1024
 
 
