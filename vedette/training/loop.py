@@ -1,13 +1,16 @@
 """The optimisation loop that every network shares."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from vedette.cores import thread_count
 from vedette.errors import InputError
 from vedette.training.muon import Muon
 
@@ -57,6 +60,19 @@ class Run:
         if not all(parameter.isfinite().all() for parameter in network.parameters()):
             raise InputError("training diverged; lower `learning_rate` in the recipe")
         return network.eval().requires_grad_(False)
+
+
+@contextmanager
+def side_by_side(device: torch.device, jobs: int) -> Iterator[ThreadPoolExecutor]:
+    """One thread a core, each with work of its own. Splitting every small layer leaves cores waiting for each other."""
+    workers = 1 if device.type == "cuda" else max(1, min(thread_count(), jobs))
+    threads_before = torch.get_num_threads()
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(thread_count() // workers,))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads_before)
 
 
 def best_device() -> torch.device:

@@ -3,7 +3,7 @@
 import threading
 import zlib
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, wait
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,10 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
-from vedette.cores import thread_count
 from vedette.data import confusers, faults, large_arrays, lookalikes
 from vedette.progress import progress
 from vedette.training import losses, probes, watchdog
-from vedette.training.loop import Network, Run, best_device
+from vedette.training.loop import Network, Run, best_device, side_by_side
 from vedette.training.material import Material
 from vedette.training.members import Lessons, fit_member
 from vedette.training.networks import Autoencoder, Gate, Generator, Member
@@ -63,25 +62,21 @@ class Trainer:
         self.unfinished = [name for name, checkpoint in self.checkpoints.items() if not checkpoint.is_finished()]
 
     def networks(self) -> dict[str, nn.Module]:
-        """One thread a core, each with a network of its own: these are too small to keep several cores busy."""
         if self.unfinished:
             self._load_tensors()
         jobs: list[Callable[[], dict[str, nn.Module]]] = [self._guards]
         jobs += [partial(self._member, member_name(index), []) for index in range(self.recipe.members.count)]
         jobs += [partial(self._member, name, left_out) for name, left_out in self.left_out.items()]
-        workers = 1 if self.device.type == "cuda" else min(thread_count(), len(jobs))
         work = sum(self.steps[name] * _step_cost(name) for name in self.unfinished)
-        threads_before = torch.get_num_threads()
-        pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(thread_count() // workers,))
+        workers = side_by_side(self.device, len(jobs))
         repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-        with progress(f"training on {self.device.type}", work) as self._advance, repeatable, pool:
+        with progress(f"training on {self.device.type}", work) as self._advance, repeatable, workers as pool:
             futures = [pool.submit(job) for job in jobs]
             try:
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                     future.result()
             finally:
                 self._stop.set()
-        torch.set_num_threads(threads_before)
         return {name: network for future in futures for name, network in future.result().items()}
 
     def run(self, name: str, steps: int) -> Run:

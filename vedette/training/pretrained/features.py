@@ -14,7 +14,7 @@ from vedette.images import Pixels
 from vedette.progress import progress
 from vedette.storage import write_atomically
 from vedette.training import weights
-from vedette.training.loop import as_pixels, autocast, best_device
+from vedette.training.loop import as_pixels, autocast, best_device, side_by_side
 from vedette.training.pretrained.trunk import Trunk
 
 _BATCH = 16
@@ -43,15 +43,20 @@ class FeatureStore:
     def _measure(self, frames: Pixels, keys: NDArray[np.int64], rows: list[int]) -> None:
         device, saved_s = best_device(), time.monotonic()
         unsaved: list[int] = []
+        batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
+
+        def of_batch(batch: list[int]) -> NDArray[np.float16]:
+            with autocast(device):
+                taps = self.trunk.taps(as_pixels(torch.from_numpy(frames[batch]).to(device)))
+            return torch.cat(taps, 1).half().cpu().numpy()
+
         self.trunk.to(device)
-        with progress(f"measuring features at {self.trunk.size[1]}×{self.trunk.size[0]}", len(rows)) as advance:
-            for start in range(0, len(rows), _BATCH):
-                batch = rows[start : start + _BATCH]
-                with autocast(device):
-                    taps = self.trunk.taps(as_pixels(torch.from_numpy(frames[batch]).to(device)))
-                self._rows.update(zip(keys[batch].tolist(), torch.cat(taps, 1).half().cpu().numpy(), strict=True))
+        description = f"measuring features at {self.trunk.size[1]}×{self.trunk.size[0]}"
+        with progress(description, len(rows)) as advance, side_by_side(device, len(batches)) as pool:
+            for batch, features in zip(batches, pool.map(of_batch, batches), strict=True):
+                self._rows.update(zip(keys[batch].tolist(), features, strict=True))
                 unsaved += keys[batch].tolist()
-                if start + _BATCH >= len(rows) or time.monotonic() > saved_s + _SAVE_INTERVAL_S:
+                if batch is batches[-1] or time.monotonic() > saved_s + _SAVE_INTERVAL_S:
                     self._save(unsaved)
                     unsaved, saved_s = [], time.monotonic()
                 advance(len(batch))
