@@ -65,7 +65,9 @@ def run(name: str, recipe: Recipe, data: Path, work: Path) -> dict[str, Any]:
     ablation = {title: evaluation.strictness_survived(checks) for title, checks in subsets.items()}
     ablation["cascade, with no ranking beyond the highest keep"] = evaluation.curves["cascade"].clip(min=0)
     measured = protocol.measured_file(data), protocol.measured_frames or None
-    gathered = material.gather(recipe, protocol.training_file(data, work), None, *measured)
+    frame, has_backbone = bundle.manifest.frame, bool(bundle.manifest.backbone)
+    sized = replace(recipe, size=(frame.height, frame.width))
+    gathered = material.gather(sized, protocol.training_file(data, work), None, *measured, has_backbone)
     peers = detectors.scores(bundle, recipe, gathered.training, evaluation.frames)
     test, unknown = protocol.test_frames(data, work, bundle.manifest)
     foreign = datasets.load(data / "cifar100.npz", bundle.manifest.frame).frames[::-1]
@@ -78,7 +80,9 @@ def run(name: str, recipe: Recipe, data: Path, work: Path) -> dict[str, Any]:
         "quality": bundle.manifest.quality,
         "summary": evaluation.summary(),
         "faults": robustness.wrongly_labelled(bundle, test),
-        "pollution": robustness.accepted_after_pollution(bundle, gathered.calibration, foreign, unknown),
+        "pollution": None
+        if gathered.is_cross_validated  # which leaves no frames to calibrate on again
+        else robustness.accepted_after_pollution(bundle, gathered.calibration, foreign, unknown),
         "brightness_auroc": np.maximum(brightness, 1 - brightness).item(),
         "ablation": {title: evaluation.measure(scores) for title, scores in ablation.items()},
         "detectors": {title: evaluation.measure(scores) for title, scores in peers.items()},

@@ -1,5 +1,6 @@
 """The protocols: what each one trains on, and what it is tested on."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from vedette.bundle import Manifest
-from vedette.data import datasets, signs
+from vedette.data import datasets, layouts, signs
 from vedette.data.datasets import Dataset
 from vedette.images import Pixels
 from vedette.training import recipe as recipes
@@ -64,10 +65,21 @@ def _rendered(data: Path, work: Path) -> Path:
     return path
 
 
-def _photos(name: str) -> Protocol:
-    return Protocol(
-        None, _as_given(f"photos/{name}/train"), _as_given(f"photos/{name}/test"), (f"photos/{name}/unknown",)
-    )
+def _thinned(name: str, per_class: int) -> Callable[[Path, Path], Path]:
+    def prepare(data: Path, work: Path) -> Path:
+        root, rng = work / f"{Path(name).parent.name}-{per_class}-images", np.random.default_rng(0)
+        for label, paths in layouts.files_by_class(data / name).items():
+            (root / label).mkdir(parents=True, exist_ok=True)
+            for index in rng.permutation(len(paths))[:per_class]:
+                shutil.copyfile(paths[index], root / label / paths[index].name)
+        return root
+
+    return prepare
+
+
+def _photos(name: str, per_class: int | None = None) -> Protocol:
+    training = _thinned(f"photos/{name}/train", per_class) if per_class else _as_given(f"photos/{name}/train")
+    return Protocol(None, training, _as_given(f"photos/{name}/test"), (f"photos/{name}/unknown",))
 
 
 _GTSRB = _as_given("gtsrb_train.npz"), _as_given("gtsrb_test.npz")
@@ -79,5 +91,6 @@ PROTOCOLS = {
     "sar": Protocol("sar", _cropped("mstar_train.npz"), _cropped("mstar_test.npz")),
     **{f"sim-to-real-{count}": Protocol("sim-to-real", _rendered, _GTSRB[1], (), count) for count in (0, 50, 250)},
     **{name: _photos(name) for name in ("flowers", "steel", "waste")},
+    "flowers-10": _photos("flowers", per_class=10),
     "signs-full-width": Protocol("signs-full-width", *_GTSRB, _CIFAR),
 }

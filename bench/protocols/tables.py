@@ -11,7 +11,8 @@ _COMPARED = "signs", "signs-open", "sar"
 def markdown(results: Results) -> str:
     compared = {name: result for name, result in results.items() if name in _COMPARED}
     faults = _shares("Wrongly labelled", {name: result["faults"] for name, result in results.items()})
-    pollution = _shares("Unknowns accepted", {name: result["pollution"] for name, result in results.items()})
+    polluted = {name: result["pollution"] for name, result in results.items() if result["pollution"]}
+    pollution = _shares("Unknowns accepted", polluted)
     parts = _served(results), _separation(results), faults, pollution, _by_tier(compared), _ablation(compared)
     return "\n".join([*parts, _peers(results)])
 
@@ -51,7 +52,7 @@ def _separation(results: Results) -> str:
 
 
 def _shares(title: str, columns: dict[str, dict[str, float]]) -> str:
-    rows = [[name, *(f"{each[name]:.1%}" for each in columns.values())] for name in next(iter(columns.values()))]
+    rows = [[name, *(f"{each[name]:.1%}" for each in columns.values())] for name in next(iter(columns.values()), [])]
     return table([title, *(f"`{name}`" for name in columns)], rows)
 
 

@@ -104,11 +104,7 @@ def _fewest_errors(choices: list[Choice]) -> Choice:
 class _Fitter:
     def __init__(self, manifest: Manifest, evidence: Evidence, exits_early: bool) -> None:
         self.manifest, self.evidence, self.exits_early = manifest, evidence, exits_early
-        highest = manifest.highest_thresholds or {}
-        self.scores = {
-            check: np.minimum(each, highest.get(check, np.inf)) for check, each in evidence.known.card.scores.items()
-        }
-        self.frames = len(evidence.groups)
+        self.scores, self.frames = thresholds.capped(evidence.known.card.scores, manifest), len(evidence.groups)
         self.shares = shares_of(evidence.checks)
         self.needed_cuts = len(self.shares) + exits_early
         self.highest_keep = thresholds.highest_keep(self.frames, self.needed_cuts)

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import Check
+from vedette.bundle import Check, Manifest
 from vedette.errors import InputError
 from vedette.runtime.cascade.outcome import Scores, passes
 
@@ -49,6 +49,12 @@ def cuts_allowed(frames: int, keep: float, least_cuts: int) -> int:
 
 def highest_keep(frames: int, least_cuts: int) -> float:
     return math.floor(1000 * (1 - least_cuts / (frames + 1))) / 1000
+
+
+def capped(scores: Scores, manifest: Manifest) -> dict[Check, NDArray[np.float64]]:
+    """Thresholds that are set on these are at most the manifest's highest."""
+    highest = manifest.highest_thresholds or {}
+    return {check: np.minimum(each, highest.get(check, np.inf)) for check, each in scores.items()}
 
 
 def by_cuts(scores: Scores, shares: Shares, cuts: int) -> dict[Check, float]:

@@ -29,7 +29,8 @@ def refuse_foreign(bundle: Bundle, card: Scorecard, truth: NDArray[np.int64]) ->
         return
     before = Evidence.stored_in(bundle)
     cuts = max(len(before.checks), round((1 - _STRICT_KEEP) * len(before.groups)))
-    passing = passes(card.scores, thresholds.by_cuts(before.known.card.scores, shares_of(before.checks), cuts)).mean()
+    scores = thresholds.capped(before.known.card.scores, bundle.manifest)
+    passing = passes(card.scores, thresholds.by_cuts(scores, shares_of(before.checks), cuts)).mean()
     if passing >= _LEAST_PASSING:
         return
     # By class, since a network gives most strange frames one label, which may be the largest folder's.

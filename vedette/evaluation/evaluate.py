@@ -61,7 +61,8 @@ class Evaluation:
 
         Frames that fail at the highest `keep` that calibration supports are ranked by how far they fall short.
         """
-        scores, settings = self.complete.scores, thresholds.sweep(self._calibration_scores, shares_of(checks))
+        capped = thresholds.capped(self._calibration_scores, self.bundle.manifest)
+        scores, settings = self.complete.scores, thresholds.sweep(capped, shares_of(checks))
         survived = np.sum([passes(scores, each) for each in settings], axis=0)
         margins = [
             (scores[name] - settings[0][name]) / (self._calibration_scores[name].std() + 1e-9) for name in checks
