@@ -26,7 +26,16 @@ _BATCH, _CONFUSER_SHARE = 96, 0.25
 _RATE, _WEIGHT_DECAY = 0.01, 0.05
 _RADIUS, _MAGNITUDE_WEIGHT = 10.0, 0.01
 _NOISE = 0.15  # new frames lie further from their centres than those that placed them
-_CONTRAST_LOGITS = 8.0
+CONTRAST_LOGITS = 8.0
+
+
+def contrasts(squared: Features, distance: Distance) -> Features:
+    """How much nearer than average each class is. At a centre, its own is about 1 above the others."""
+    return (squared.mean(axis=1, keepdims=True) - squared) / _separation(distance)
+
+
+def _separation(distance: Distance) -> np.float32:
+    return np.float32(2 * distance.centres.var(axis=0).sum() + 1e-9)
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,6 @@ class Inputs:
     """From a trunk's features to a head's input."""
 
     distance: Distance
-    contrast_scale: float
     mean: Features
     directions: Features
 
@@ -45,26 +53,21 @@ class Inputs:
         mean = points.mean(axis=0)
         variances, axes = principal_axes(points - mean)
         directions = axes[:, :_DIRECTIONS] / np.sqrt(variances[0] + 1e-12) / 2
-        separations = (2 * np.square(each.centres - each.centres.mean(axis=0)).sum(axis=1).mean() for each in distances)
-        return [
-            cls(each, 1 / (float(separation) + 1e-9), mean, directions.astype(np.float32))
-            for each, separation in zip(distances, separations, strict=True)
-        ]
+        return [cls(each, mean, directions.astype(np.float32)) for each in distances]
 
     def of(self, features: Features) -> Features:
-        squared = self.distance.read(features).squared
-        contrasts = (squared.mean(axis=1, keepdims=True) - squared) * np.float32(self.contrast_scale)
-        return np.concatenate([contrasts, (unit_length(features) - self.mean) @ self.directions], axis=1)
+        nearness = contrasts(self.distance.read(features).squared, self.distance)
+        return np.concatenate([nearness, (unit_length(features) - self.mean) @ self.directions], axis=1)
 
-    def graph(self) -> onnx.ModelProto:
+    def graph(self, closeness_weight: float) -> onnx.ModelProto:
         """The distance tier: `of`, with the closeness as a last column."""
         build = graphs.Builder.taking("trunk", ir.DataType.FLOAT, self.mean.shape)
         (features,) = build.graph.inputs
         squared, closeness = self.distance.add_to(build, features)
-        contrasts = build("Sub", build("ReduceMean", squared, [1]), squared)
-        contrasts = build("Mul", contrasts, np.float32(self.contrast_scale))
+        nearness = build("Div", build("Sub", build("ReduceMean", squared, [1]), squared), _separation(self.distance))
+        closeness = build("Mul", closeness, np.float32(closeness_weight))
         along = build("MatMul", build("Sub", add_unit_length(build, features), self.mean), self.directions)
-        joined = build("Concat", contrasts, along, closeness, axis=1, name=FEATURES)
+        joined = build("Concat", nearness, along, closeness, axis=1, name=FEATURES)
         size = len(self.distance.centres) + self.directions.shape[1] + 1
         return build.finish(graphs.as_batch(joined, ir.DataType.FLOAT, size), share_work=True)
 
@@ -83,7 +86,7 @@ class Heads(nn.Module):
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and embeddings, of inputs [ensembles, members or 1, frames, size]."""
         embedded = (inputs @ self.hidden + self.bias).relu() @ self.embedding
-        return _CONTRAST_LOGITS * inputs[..., : self.output.shape[3]] + embedded @ self.output, embedded
+        return CONTRAST_LOGITS * inputs[..., : self.output.shape[3]] + embedded @ self.output, embedded
 
     def graph(self, member: int) -> onnx.ModelProto:
         """Of the last ensemble."""
@@ -92,12 +95,12 @@ class Heads(nn.Module):
         )
         size, classes = len(hidden), output.shape[1]
         build = graphs.Builder.taking("distance", ir.DataType.FLOAT, [size + 1])
-        contrasts, inputs, closeness = (
+        nearness, inputs, closeness = (
             build("Slice", build.graph.inputs[0], [start], [stop], [1])
             for start, stop in ((0, classes), (0, size), (size, size + 1))
         )
         embedded = build("MatMul", build("Relu", build("Add", build("MatMul", inputs, hidden), bias[0])), embedding)
-        start = build("Mul", contrasts, np.float32(_CONTRAST_LOGITS))
+        start = build("Mul", nearness, np.float32(CONTRAST_LOGITS))
         logits = build("Add", start, build("MatMul", embedded, output), name="logits")
         return build.finish(
             graphs.as_batch(logits, ir.DataType.FLOAT, classes),

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _TRIAL_FRAMES, _TRIAL_FRAMES_PER_CLASS = 800, 10
 # In a trial's errors. Below the first, no larger input is tried; one must gain the second, and other layers the third.
-_GOOD_ENOUGH, _GAIN_FROM_SIZE, _GAIN_FROM_LAYERS = 0.05, 0.015, 0.003
+_GOOD_ENOUGH, _GAIN_FROM_SIZE, _GAIN_FROM_LAYERS = 0.05, 0.01, 0.003
 _GENERATED, _BROKEN = 80, 40
 _GUARDS_UNTAUGHT_FOLDS = 3
 
@@ -84,7 +84,7 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate)
     log.info("exporting to ONNX")
     trunk.taps_used = LAYERS[chosen.layers]
     stored_trunk = store(folder, "trunk", "onnx", to_onnx(TrunkGraph(trunk), training.frames[:2]))
-    stored_distance = store(folder, "distance", "onnx", inputs.graph().SerializeToString())
+    stored_distance = store(folder, "distance", "onnx", inputs.graph(chosen.trial.closeness_weight).SerializeToString())
     manifest = Manifest(
         frame=training.format,
         classes=training.classes,
@@ -134,7 +134,7 @@ def _fit(
     fitted, unseen, sensitivity = held_out.closeness_columns(distances, known, folds)[:, :, None]
 
     def votes(ensembles: NDArray[np.int64] | int, closeness: NDArray[np.float32]) -> Votes:
-        rows = np.arange(len(known))
+        rows, closeness = np.arange(len(known)), np.float32(chosen.trial.closeness_weight) * closeness
         return Votes(logits.numpy()[ensembles, :, rows], embedded.norm(dim=3).numpy()[ensembles, :, rows], closeness)
 
     return inputs[-1], members, HeldOut(votes(-1, fitted), votes(folds, unseen), sensitivity)
