@@ -15,7 +15,7 @@ _FOLDS = 5
 _MOST_PARTS = 4  # of the classes, left out in turn
 # Against the margin, in the familiarity. Look-alikes of tight classes fall between them, which the margin shows;
 # those of loose classes only lie further out.
-_CLOSENESS_WEIGHTS = 0.5, 4.0
+_CLOSENESS_WEIGHTS = 0.5, 16.0
 
 
 @dataclass(frozen=True)
