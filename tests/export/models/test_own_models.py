@@ -60,6 +60,24 @@ def test_every_kind_of_model_gives_its_logits_and_the_norm_of_its_features(tmp_p
     assert "vedette calibrate" in refusal_of("build", tmp_path / "b")
 
 
+def test_a_module_may_return_a_dictionary_and_be_wrapped(tmp_path):
+    class TwoHeads(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.aux, self.main = nn.Linear(3, 4), nn.Linear(3, 4)
+
+        def forward(self, images):
+            return {"loss": None, "aux": self.aux(images.mean((2, 3))), "main": self.main(images.mean((2, 3)))}
+
+    network = TwoHeads()
+    bundle = vedette.export_models(
+        [nn.DataParallel(network)], tmp_path, size=(16, 24), mean=MEAN, std=STD, logits="main"
+    )
+    np.testing.assert_allclose(
+        outputs(bundle, bundle.manifest.members[0])[0], network(INPUTS)["main"].detach(), atol=1e-5
+    )
+
+
 def test_own_guards(tmp_path):
     darken, gate = nn.Conv2d(3, 3, 1, bias=False), nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 24, 1), nn.Sigmoid())
     darken.weight.data = torch.eye(3)[..., None, None] / 2

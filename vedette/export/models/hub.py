@@ -17,6 +17,7 @@ from torch import nn
 
 from vedette.errors import InputError
 from vedette.export.models import preprocessing
+from vedette.export.models.labels import from_structure
 from vedette.export.models.preprocessing import Preprocessing
 
 hub_constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -59,6 +60,7 @@ class Published:
                 return timm.create_model(f"local-dir:{self.folder}", pretrained=True, **options).eval()
             auto = getattr(_transformers(), "AutoModelForImageClassification" if classifier else "AutoModel")
             safely = {"use_safetensors": True, "trust_remote_code": False, "local_files_only": True}
+            options.setdefault("attn_implementation", "eager")  # the fused kind exports with masks that do nothing
             return auto.from_pretrained(self.folder, **safely, **options).float().eval()
         except InputError:
             raise
@@ -141,15 +143,13 @@ def _timm_model(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     settings = config.get("pretrained_cfg", config)  # older files have one level
     count = config.get("num_classes", settings.get("num_classes"))
     labels = config.get("label_names") or settings.get("label_names") or settings.get("labels")
-    if isinstance(labels, dict):
-        labels = _in_order(labels)
     if not labels and (subset := infer_imagenet_subset({"num_classes": count})):
         imagenet = ImageNetInfo(subset)
         labels = [imagenet.index_to_description(index) for index in range(count)]
     return {
         "library": "timm",
         "preprocessing": preprocessing.of_timm(settings),
-        "labels": labels or None,
+        "labels": from_structure(labels) if labels else None,
         "has_classifier": count != 0,
     }
 
@@ -165,13 +165,9 @@ def _transformers_model(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     return {
         "library": "transformers",
         "preprocessing": preprocessing.of_processor(processor),
-        "labels": _in_order(config["id2label"]) if has_classifier and config.get("id2label") else None,
+        "labels": from_structure(config["id2label"]) if has_classifier and config.get("id2label") else None,
         "has_classifier": has_classifier,
     }
-
-
-def _in_order(labels: dict[str, str]) -> list[str]:
-    return [labels[str(index)] for index in range(len(labels))]
 
 
 def _transformers() -> ModuleType:

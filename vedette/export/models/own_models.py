@@ -103,6 +103,7 @@ class _Importer:
             source = sources.find(model)
             settings = own = self._given.over(source.stated)
             if self.frame:
+                own = replace(own, size=own.size or self.frame.shape[:2])
                 color = "gray" if self.frame.color == "gray" else own.color
                 settings = replace(own, size=self.frame.shape[:2], color=color)
             network = source.to_onnx(settings)

@@ -7,12 +7,9 @@ import numpy as np
 from PIL import Image
 
 from vedette.errors import InputError
+from vedette.images import Framing
 
-_TIMM_FITS: dict[str, Literal["stretch", "crop", "letterbox"]] = {
-    "center": "crop",
-    "squash": "stretch",
-    "border": "letterbox",
-}
+_TIMM_FITS: dict[str, Framing] = {"center": "crop", "squash": "stretch", "border": "letterbox"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Preprocessing:
     std: tuple[float, ...]
     interpolation: str
     """The name of Pillow's filter, such as bilinear or bicubic."""
-    fit: Literal["stretch", "crop", "letterbox"]
+    fit: Framing
     crop_share: float
     """The photo is fitted to height / crop_share by width / crop_share, and the middle of that is kept."""
 

@@ -22,7 +22,7 @@ class Settings:
     std: Sequence[float] | None = None
 
     def over(self, stated: "Settings") -> "Settings":
-        """These, and `stated` where they are silent. A stated crop share or range does not outlive its context."""
+        """These, and `stated` where they are silent. A crop share goes with its fit, and a range with its scaling."""
         if self.fit not in (None, stated.fit):
             stated = replace(stated, crop_share=None)
         if self.mean or self.std:

@@ -76,12 +76,13 @@ def _from_onnx(path: Path) -> Source:
 
 def _from_published(published: "Published") -> Source:
     own: Any = published.preprocessing
-    if own.interpolation not in ("bilinear", "bicubic"):
-        raise InputError(f"it resizes with {own.interpolation}; expected bilinear or bicubic")
+    resize = own.interpolation if own.interpolation in ("bilinear", "bicubic") else None
     size = own.height, own.width
-    stated = Settings(size, own.interpolation, own.fit, own.crop_share, own.color, mean=own.mean, std=own.std)
+    stated = Settings(size, resize, own.fit, own.crop_share, own.color, mean=own.mean, std=own.std)
 
     def to_onnx(settings: Settings) -> onnx.ModelProto:
+        if not settings.resize:
+            raise InputError(f"its photos are resized by {own.interpolation}; choose the nearest with --resize")
         module: Any = published.create(classifier=True)
         if settings.size != size and hasattr(module, "set_input_size"):  # timm's transformers
             module.set_input_size(img_size=settings.size)
