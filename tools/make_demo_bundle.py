@@ -10,7 +10,7 @@ import numpy as np
 import vedette
 from vedette.bundle import MANIFEST_NAME
 from vedette.data import signs
-from vedette.training.recipe import Augmentation, MemberSettings, Recipe, WatchdogSettings
+from vedette.training.recipe import Augmentation, MemberSettings, Recipe, ScoutSettings, WatchdogSettings
 from vedette.training.train import train
 
 RECIPE = Recipe(
@@ -19,6 +19,7 @@ RECIPE = Recipe(
     # Narrow enough for the package to stay under 3 MB.
     members=MemberSettings(count=3, width=7, steps=1200),
     watchdog=WatchdogSettings(width=8, steps=600),
+    scout=ScoutSettings(enabled=False),
     augmentation=Augmentation(rotation_deg=3, zoom=0.05, stretch=0.03, shift=0.04, light=0.1, blur=0),
 )
 

@@ -38,7 +38,12 @@ _STORED_NAME = r"[a-z0-9-]+\.[0-9a-f]{8}\.(onnx|json|npz)"
 FRAMES = "frames"
 """What a tier reads, unless it names an earlier tier."""
 
+SCOUT = "scout"
+"""The kind of the tier that estimates what the ensemble would say."""
+
 Check = str
+Triple = tuple[float, float, float]
+"""For the magnitude, the margin and the familiarity."""
 ENSEMBLE_CHECKS: tuple[Check, ...] = "magnitude", "confidence", "familiarity"
 Ranges = dict[str, tuple[float, float]]
 """The lowest and highest value of each quantised tensor in one graph."""
@@ -64,8 +69,22 @@ class ExitRule(msgspec.Struct, frozen=True):
     budget: float  # the share of decisions that it was allowed to change
     accept_sigmas: float
     reject_sigmas: float
-    spreads: list[tuple[float, float, float]]  # of the magnitude, the margin and the familiarity
+    spreads: list[Triple]
     unsettled: list[float]  # the share of known frames that could not leave
+    scout_weights: list[Triple] | UnsetType = UNSET  # how far the statistics are moved towards the scout's
+
+
+class ScoutRule(msgspec.Struct, frozen=True):
+    """See scout.py."""
+
+    budget: float  # which it shares with the members' early exit
+    accept_sigmas: float
+    reject_sigmas: float
+    slopes: Triple  # with the offsets, from its statistics to the ensemble's
+    offsets: Triple
+    widenings: Triple  # its true errors, over those that it expects
+    settled: float  # the share of known frames
+    deciles: dict[Check, list[float]]  # of accepted frames' scores, when some are the scout's
 
 
 class ObjectRule(msgspec.Struct, frozen=True):
@@ -91,6 +110,12 @@ class Calibration(msgspec.Struct, frozen=True):
     reference: StoredFile  # .npz: frames, with their FP32 scores and labels
     scores: StoredFile  # .npz: the known frames' scores, from which thresholds for any other share follow
     objects: ObjectRule | UnsetType = UNSET  # if the known frames came in enough tracks
+    scout_rule: ScoutRule | UnsetType = UNSET
+
+    @property
+    def exit_budget(self) -> float:
+        rule = self.exit_rule or self.scout_rule
+        return rule.budget if rule else 0
 
 
 class Backbone(msgspec.Struct, frozen=True):
@@ -141,10 +166,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             return
         if not found.thresholds or not set(found.thresholds) <= set(self.checks):
             raise ValueError(f"it has thresholds for {list(found.thresholds)}; expected some of {self.checks}")
-        if found.exit_rule and {len(found.exit_rule.spreads), len(found.exit_rule.unsettled)} != {
-            len(self.members) - 1
-        }:
+        rule = found.exit_rule
+        lengths = {len(rule.spreads), len(rule.unsettled), len(rule.scout_weights or rule.spreads)} if rule else set()
+        if lengths - {len(self.members) - 1}:
             raise ValueError(f"its early-exit rule was not fitted to {len(self.members)} members")
+        if rule and rule.scout_weights and not (self.scout and self.scout.checks):
+            raise ValueError("its early-exit rule needs a scout that it lacks")
+
+    @property
+    def scout(self) -> TierSpec | None:
+        return next((tier for tier in self.further_tiers or () if tier.kind == SCOUT), None)
 
     @property
     def tiers(self) -> list[TierSpec]:

@@ -18,7 +18,7 @@ from vedette.training import losses, watchdog
 from vedette.training import recipe as recipes
 from vedette.training.loop import Run
 from vedette.training.networks import Autoencoder, Generator
-from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings
+from vedette.training.recipe import MemberSettings, Recipe, ScoutSettings, WatchdogSettings
 from vedette.training.train import train
 
 CLASSES = "no entry", "priority road", "yield"
@@ -30,9 +30,9 @@ width = 8
 stem = "half"
 steps = 90
 batch_size = 48
-[watchdog]
+[scout]
 width = 8
-steps = 60
+steps = 100
 """
 
 
@@ -62,7 +62,12 @@ def trained(work):
 
 def test_a_folder_of_images_becomes_a_bundle_that_serves(trained):
     cascade = vedette.load(trained)
-    assert accuracy(cascade, *signs.render(CLASSES, 100, seed=1)) > 0.85
+    frames, labels = signs.render(CLASSES, 100, seed=1)
+    assert accuracy(cascade, frames, labels) > 0.85
+    card, _ = cascade.score(cascade.bundle.manifest.frame.fit_all(frames))
+    assert cascade.bundle.manifest.scout.checks == ["ssim", "gate"]
+    assert np.mean(card.estimates["label"] == card.labels) > 0.9
+    assert np.corrcoef(card.estimates["statistics"][:, 2], card.scores["familiarity"])[0, 1] > 0.4
     assert (
         np.mean([each.status == "rejected" for each in cascade.classify(signs.render_backgrounds(200, seed=1))]) > 0.7
     )
@@ -82,7 +87,7 @@ def test_a_killed_training_resumes_to_the_same_networks(work, trained):
         {graph.sha256 for graph in Bundle.open(path).manifest.graphs} for path in (first.parents[1], trained)
     )
     assert resumed == whole
-    assert len(whole) == 4
+    assert len(whole) == 3
 
 
 def test_training_again_keeps_a_site_s_calibration(work, trained):
@@ -111,11 +116,13 @@ def test_grey_frames_with_weighted_fusion_an_unknown_class_and_an_rmse_watchdog_
         calibration_share=0.4,
         members=MemberSettings(count=2, width=8, stem="half", steps=90, batch_size=48, unknown_class=True),
         watchdog=WatchdogSettings(gate=False, error="rmse", width=8, steps=30),
+        scout=ScoutSettings(width=4, steps=10),
     )
     bundle = train(work / "data", work / "weighted", recipe)
     assert list(bundle.calibration.thresholds) == ["rmse", "magnitude", "familiarity"]
     assert accuracy(vedette.load(bundle.folder), *signs.render(CLASSES, 100, seed=1)) > 0.75
-    assert "not possible: weighted fusion" in output_of("inspect", bundle.folder)
+    assert bundle.calibration.scout_rule
+    assert not bundle.calibration.exit_rule
 
 
 def test_the_generator_s_images_score_where_it_aims():

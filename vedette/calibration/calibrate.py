@@ -77,14 +77,14 @@ def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
 
 def change_keep(bundle: Bundle, keep: Keep, exit_budget: float | None = None, unknown: Pixels | None = None) -> Bundle:
     """Fit again, on the known frames' scores that the bundle stores. With no `exit_budget`, it keeps its own."""
-    evidence, rule = Evidence.stored_in(bundle), bundle.calibration.exit_rule
+    evidence, own_budget = Evidence.stored_in(bundle), bundle.calibration.exit_budget
     if unknown is not None:
         evidence = against_unknown(bundle, _thinned(unknown))
         scores = store_arrays(bundle.folder, "scores", **evidence.arrays())
         bundle = Bundle(bundle.folder, replace(bundle.manifest, calibration=replace(bundle.calibration, scores=scores)))
-    own_budget = rule.budget if rule else 0
     budget = own_budget if exit_budget is None else exit_budget
-    if budget != own_budget and exits_early(bundle.manifest, budget) and not evidence.known.prefixes:
+    can_refit = evidence.known.prefixes or bundle.manifest.scout
+    if budget != own_budget and exits_early(bundle.manifest, budget) and not can_refit:
         raise InputError(f"{bundle.folder} stores too little to fit early exit anew; give --known DATA")
     fitted = fit(bundle.manifest, evidence, keep, budget)
     manifest = replace(bundle.manifest, calibration=replace(bundle.calibration, **_fitted_fields(fitted)))
@@ -106,7 +106,8 @@ def _fitted_fields(fitted: Fit) -> dict[str, Any]:
         "keep_interval": fitted.keep_interval,
         "thresholds": fitted.chosen.thresholds,
         "deciles": fitted.deciles,
-        "exit_rule": fitted.exit_rule,
+        "exit_rule": fitted.rules.members,
+        "scout_rule": fitted.rules.scout or msgspec.UNSET,
         "objects": fitted.object_rule or msgspec.UNSET,
     }
 

@@ -18,7 +18,7 @@ class Prefixes:
     """What the ensemble would say after each number of members."""
 
     labels: NDArray[np.intp]  # [members, frames]
-    statistics: NDArray[np.float32]  # [members, frames, 3]
+    statistics: NDArray[np.floating]  # [members, frames, 3]
 
     @classmethod
     def of(cls, votes: Votes) -> "Prefixes":
@@ -36,8 +36,11 @@ class Scored:
     card: Scorecard
     prefixes: Prefixes | None  # format 1 stored none
 
+    def take(self, rows: NDArray[np.intp]) -> "Scored":
+        return Scored(self.card.take(rows), self.prefixes and self.prefixes.take(rows))
+
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
-        arrays: dict[str, NDArray[Any]] = {"scores": self.card.table, "labels": self.card.labels}
+        arrays = self.card.arrays()
         if self.prefixes:
             arrays |= {"prefix_labels": self.prefixes.labels, "prefix_statistics": self.prefixes.statistics}
         return {prefix + name: array for name, array in arrays.items()}
@@ -47,7 +50,7 @@ class Scored:
         own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
         labels = own.get("labels", np.full(own["scores"].shape[1], NO_LABEL))
         prefixes = Prefixes(own["prefix_labels"], own["prefix_statistics"]) if "prefix_labels" in own else None
-        return cls(Scorecard.of_table(checks, own["scores"], labels), prefixes)
+        return cls(Scorecard.of_table(checks, own["scores"], labels, own.get("estimates")), prefixes)
 
 
 @dataclass(frozen=True)

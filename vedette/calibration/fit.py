@@ -8,9 +8,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import ENSEMBLE_CHECKS, Check, ExitRule, Manifest, ObjectRule
-from vedette.calibration import exit_rule, object_rule, thresholds
-from vedette.calibration.evidence import Evidence, Prefixes, Scored
+from vedette.bundle import ENSEMBLE_CHECKS, Check, Manifest, ObjectRule
+from vedette.calibration import object_rule, scout_rule, thresholds
+from vedette.calibration.evidence import Evidence, Scored
+from vedette.calibration.metrics import deciles
+from vedette.calibration.scout_rule import Rules
 from vedette.errors import InputError
 from vedette.runtime.cascade.outcome import Thresholds, passes
 
@@ -43,7 +45,7 @@ class Fit:
     alternatives: list[Choice]
     keep_interval: tuple[float, float]
     deciles: dict[Check, list[float]]
-    exit_rule: ExitRule | None
+    rules: Rules
     object_rule: ObjectRule | None
 
 
@@ -62,7 +64,7 @@ def check_enough_frames(frames: int, keep: Keep, needed_cuts: int) -> None:
 
 
 def exits_early(manifest: Manifest, exit_budget: float) -> bool:
-    return len(manifest.members) > 1 and manifest.fusion is None and exit_budget > 0
+    return (bool(manifest.scout) or (len(manifest.members) > 1 and manifest.fusion is None)) and exit_budget > 0
 
 
 def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) -> Fit:
@@ -88,8 +90,8 @@ def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) 
         chosen,
         alternatives,
         thresholds.keep_interval(uncorrected, evidence.groups, promised_cuts),
-        {name: np.quantile(each[accepted], np.arange(1, 10) / 10).tolist() for name, each in scores.items()},
-        fitter.exit_rule(chosen, exit_budget) if fitter.exits_early else None,
+        deciles(scores, accepted),
+        fitter.rules(chosen, exit_budget) if fitter.exits_early else Rules(None, None),
         object_rule.fit(evidence, chosen.thresholds, object_keep),
     )
 
@@ -125,16 +127,16 @@ class _Fitter:
         cuts = thresholds.best_youden_cuts(self.scores, self.evidence.unknown.card.scores, self.shares)
         return max(math.floor(1e4 * (1 - (cuts + self.exits_early) / (self.frames + 1))) / 1e4, 1e-4)
 
-    def exit_rule(self, chosen: Choice, budget: float) -> ExitRule | None:
+    def rules(self, chosen: Choice, budget: float) -> Rules:
         known, unknown = self.evidence.known, self.evidence.unknown
-        if not known.prefixes:  # format 1, whose rule already allowed for stricter thresholds
-            return self.manifest.calibration.exit_rule if self.manifest.calibration else None
+        scout = self.manifest.scout
+        if not (known.prefixes or scout):  # format 1, whose rule already allowed for stricter thresholds
+            return Rules(None, self.manifest.calibration.exit_rule if self.manifest.calibration else None)
         guards = {check: least for check, least in chosen.thresholds.items() if check not in ENSEMBLE_CHECKS}
         stricter_cuts = min(self.frames, max(2 * chosen.cuts, round(_STRICTER_REJECTION * self.frames)))
         stricter = thresholds.by_cuts(self.scores, self.shares, stricter_cuts)
-        return exit_rule.fit(
-            _past(guards, known), _past(guards, unknown) if unknown else None, chosen.thresholds, stricter, budget
-        )
+        past_guards = _past(guards, known), unknown and _past(guards, unknown)
+        return scout_rule.fit(*past_guards, chosen.thresholds, stricter, budget, bool(scout and scout.checks))
 
     def _lookalikes_accepted(self, found: Thresholds) -> float | None:
         if self.evidence.unknown:
@@ -146,6 +148,5 @@ class _Fitter:
         return float((np.array(self.manifest.lookalike_ranks) >= rank_of_threshold).mean())
 
 
-def _past(guards: Thresholds, scored: Scored) -> Prefixes:
-    assert scored.prefixes
-    return scored.prefixes.take(passes(scored.card.scores, guards))
+def _past(guards: Thresholds, scored: Scored) -> Scored:
+    return scored.take(np.flatnonzero(passes(scored.card.scores, guards)))

@@ -1,5 +1,6 @@
 """Open-set metrics. Known frames are the positive class, and a higher score is more familiar."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -36,3 +37,7 @@ def separation(scores: NDArray[Any], is_known: Mask, is_right: Mask) -> Separati
         unknowns_accepted_at_95_kept=accepted_at(0.95),
         unknowns_accepted_at_99_kept=accepted_at(0.99),
     )
+
+
+def deciles(scores: Mapping[str, NDArray[np.floating]], rows: NDArray[np.bool_]) -> dict[str, list[float]]:
+    return {check: np.quantile(each[rows], np.arange(1, 10) / 10).tolist() for check, each in scores.items()}

@@ -42,8 +42,11 @@ def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
     if found is None:
         print_table([*rows, ("thresholds", f"none yet: run `vedette calibrate {bundle} --known DATA`")])
         return
-    if found.exit_rule:
-        early_exit = f"on, fitted to change at most {found.exit_rule.budget:.2%} of decisions"
+    if found.exit_budget:
+        early_exit = f"on, fitted to change at most {found.exit_budget:.2%} of decisions"
+        early_exit += f"; the scout settles {found.scout_rule.settled:.0%} of known frames" if found.scout_rule else ""
+    elif manifest.scout:
+        early_exit = "off: calibrated with no budget for it, or on too few frames to try the scout"
     elif manifest.fusion:
         early_exit = "not possible: weighted fusion needs every member's logits"
     else:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _BATCH_PIXELS = {False: 128 * 32 * 32, True: 256 * 64 * 64}  # a CPU wants a batch that fits its cache; a GPU, work
 _BATCH_LIMITS = {False: (4, 128), True: (16, 256)}
+_SCOUTED_BATCHES = 4  # so that the frames which a scout passes on still make a batch
 
 
 def load(
@@ -132,4 +133,5 @@ class _Trial:
 def _default_batch(bundle: Bundle, on_gpu: bool) -> int:
     frame = bundle.manifest.frame
     least, most = _BATCH_LIMITS[on_gpu]
-    return min(most, max(least, _BATCH_PIXELS[on_gpu] // (frame.height * frame.width)))
+    frames = min(most, max(least, _BATCH_PIXELS[on_gpu] // (frame.height * frame.width)))
+    return frames * _SCOUTED_BATCHES if bundle.manifest.scout and not on_gpu else frames

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import Bundle, Check
+from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Check
 from vedette.errors import BundleError, EngineError
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
-from vedette.runtime.cascade.outcome import Rows, Scorecard
+from vedette.runtime.cascade.fusion import scores_of
+from vedette.runtime.cascade.outcome import ESTIMATE, Estimates, Rows, Scorecard
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ _MAX_LOGIT_ERROR = 0.15  # one class's root mean square, in the spread of all lo
 _MAX_SLOT_GAP = 0.2  # between copies of one frame in one batch
 _SURE_CONFIDENCE = 2 / 3  # below this, rounding may swap the two likeliest classes
 _FRAMES_PER_BUCKET = 32
+_LOG_ERROR_SPREAD = 1.0  # a scout may expect errors a tenth larger or smaller in INT8
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Reference:
         stored = bundle.arrays(bundle.calibration.reference)
         if (shape := stored["frames"].shape[1:]) != (stated := bundle.manifest.frame.shape):
             raise BundleError(f"{bundle.folder} states frames of {stated}, but was calibrated on {shape}")
-        card = Scorecard.of_table(bundle.manifest.checks, stored["scores"], stored["labels"])
+        card = Scorecard.of_table(bundle.manifest.checks, stored["scores"], stored["labels"], stored.get("estimates"))
         if "spreads" not in stored:  # format 1
             return cls.of_real(stored["frames"], card).judging(bundle.calibration.thresholds)
         reference = cls(stored["frames"], card, stored["spreads"], bool(stored["are_stand_ins"]), stored.get("logits"))
@@ -56,7 +58,7 @@ class Reference:
 
     def arrays(self) -> dict[str, Any]:
         """As a bundle stores it."""
-        scored = {"frames": self.frames, "scores": self.card.table, "labels": self.card.labels}
+        scored = {"frames": self.frames, **self.card.arrays()}
         optional = {} if self.logits is None else {"logits": self.logits.astype(np.float32)}
         return scored | optional | {"spreads": self.spreads, "are_stand_ins": self.are_stand_ins}
 
@@ -69,14 +71,27 @@ class Reference:
         return replace(self, frames=self.frames[rows], card=self.card.take(rows), logits=logits)
 
     def errors(self, actual: Scorecard) -> NDArray[np.float64]:
-        """[checks, frames], in spreads."""
-        table = actual.table
-        return np.where(
-            np.isfinite(table), np.abs(np.nan_to_num(table) - self.card.table) / self.spreads[:, None], np.inf
-        )
+        """[scores, frames], in spreads: one row for each of `_compared`."""
+        table, expected = (np.array(list(_compared(card).values())) for card in (actual, self.card))
+        spreads = np.r_[self.spreads, self.spreads[-len(ENSEMBLE_CHECKS) :], _LOG_ERROR_SPREAD][: len(table), None]
+        return np.where(np.isfinite(table), np.abs(np.nan_to_num(table) - expected) / spreads, np.inf)
 
     def relabelled(self, actual: Scorecard) -> NDArray[np.bool_]:
-        return (actual.labels != self.card.labels) & (self.card.scores["confidence"] >= _SURE_CONFIDENCE)
+        changed = (actual.labels != self.card.labels) & (self.card.scores["confidence"] >= _SURE_CONFIDENCE)
+        if actual.estimates is not None and self.card.estimates is not None:
+            is_sure = _compared(self.card)["scout's confidence"] >= _SURE_CONFIDENCE
+            changed |= (actual.estimates["label"] != self.card.estimates["label"]) & is_sure
+        return changed
+
+
+def _compared(card: Scorecard) -> dict[str, NDArray[np.float64]]:
+    """The checks' scores, and then any scout's estimates of the ensemble's, and of its own error."""
+    if card.estimates is None:
+        return card.scores
+    estimated = scores_of(card.estimates["statistics"])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        estimated["expected error"] = np.log(card.estimates["spreads"]).mean(axis=1)
+    return card.scores | {f"scout's {name}": values for name, values in estimated.items()}
 
 
 class _StrayedError(EngineError):
@@ -113,7 +128,7 @@ def compare(actual: Scorecard, reference: Reference, mean_limit: float, row_limi
     if changed > max(1, MAX_CHANGED_SHARE * frames):
         raise _StrayedError(f"it changes {changed} of {frames} reference labels; at most {MAX_CHANGED_SHARE:.0%} may")
     errors = reference.errors(actual)
-    for name, each in zip(actual.scores, errors, strict=True):
+    for name, each in zip(_compared(actual), errors, strict=True):
         if each.mean() > mean_limit:
             raise _StrayedError(f"its {name} scores are {each.mean():.2f} spreads off; at most {mean_limit:.2g} may be")
         if each.max() > row_limit:
@@ -149,9 +164,18 @@ def retire_dissenting_buckets(cascade: Cascade, frames: Pixels) -> None:
         frames = frames[np.resize(np.arange(len(frames)), cascade.backend.max_batch)]
         cards = [_in_batches(cascade, frames, size) for size in cascade.backend.buckets]
         table, labels = np.median([each.table for each in cards], 0), np.median([each.labels for each in cards], 0)
-        majority = Scorecard.of_table(list(cards[0].scores), table, labels.astype(np.intp))
+        majority = Scorecard.of_table(list(cards[0].scores), table, labels.astype(np.intp), _median_estimates(cards))
         if fault := retire_bad_buckets(cascade, Reference.of_real(frames, majority)):
             raise EngineError(fault)
+
+
+def _median_estimates(cards: list[Scorecard]) -> Estimates | None:
+    if not (parts := [card.estimates for card in cards if card.estimates is not None]):
+        return None
+    median = np.empty_like(parts[0])
+    for name in ESTIMATE.names or ():
+        median[name] = np.median([part[name] for part in parts], axis=0)
+    return median
 
 
 def _in_batches(cascade: Cascade, frames: Pixels, size: int) -> Scorecard:

@@ -34,7 +34,9 @@ def plan(derivation: Derivation, backend: Backend, pinned: Sequence[int] = ()) -
         return [0, len(manifest.members)]
     if pinned:
         return [0, *(each for each in pinned if each < len(manifest.members)), len(manifest.members)]
-    return cheapest_boundaries(rule.unsettled, measure(derivation, backend), backend.max_batch)
+    scout_rule = derivation.bundle.calibration.scout_rule
+    arriving = 1 - scout_rule.settled if scout_rule and rule.scout_weights else 1
+    return cheapest_boundaries(rule.unsettled, measure(derivation, backend), backend.max_batch, arriving)
 
 
 def measure(derivation: Derivation, backend: Backend) -> StageCost:
@@ -66,10 +68,13 @@ def _time_stage(graph: bytes, backend: Backend, sizes: list[int]) -> list[float]
     return [best_seconds(size) for size in sizes]
 
 
-def cheapest_boundaries(unsettled: Sequence[float], cost: StageCost, max_batch: int) -> list[int]:
-    """Minimises the expected time, with a lone frame's latency and a full batch's throughput counting equally."""
+def cheapest_boundaries(unsettled: Sequence[float], cost: StageCost, max_batch: int, arriving: float = 1) -> list[int]:
+    """Minimises the expected time, with a lone frame's latency and a full batch's throughput counting equally.
+
+    `arriving` is the share of frames that a scout passes on, of which `unsettled` are shares.
+    """
     members = len(unsettled) + 1
-    reaching = [1.0, *(min(1, share + _UNKNOWN_UNSETTLED) for share in unsettled)]
+    reaching = [min(1, arriving * share + _UNKNOWN_UNSETTLED) for share in (1, *unsettled)]
 
     def expected(start: int, stop: int) -> float:
         total = 0.0

@@ -38,7 +38,8 @@ class Summary(msgspec.Struct):
     knowns_rejected_by: dict[str, int]
     unknowns_rejected_by: dict[str, int]
     members_per_known_frame: float
-    changed_by_early_exit: float
+    changed_by_early_exit: float  # the scout's and the members'
+    knowns_settled_by_scout: float | None = None
 
 
 class Evaluation:
@@ -92,6 +93,7 @@ class Evaluation:
         known, answers = self.is_known, self.served.answers
         kept = known & (answers >= 0)
         measured = {name: self.measure(scores) for name, scores in self.curves.items()}
+        by_scout = (self.served.members == 0) & np.isfinite(self.served.scores[-1])
 
         def rejected_by(rows: NDArray[np.bool_]) -> dict[str, int]:
             failed = self.served.failed_check[rows]
@@ -114,6 +116,7 @@ class Evaluation:
             unknowns_rejected_by=rejected_by(~known),
             members_per_known_frame=float(self.served.members[known].mean()),
             changed_by_early_exit=float((answers != self.complete.answers(self.served.thresholds)).mean()),
+            knowns_settled_by_scout=float(by_scout[known].mean()) if self.bundle.manifest.scout else None,
         )
 
 
@@ -144,6 +147,8 @@ def rows(summary: Summary) -> tuple[list[tuple[str, str]], list[tuple[str, ...]]
         ("as served: members per known frame", f"{summary.members_per_known_frame:.2f}"),
         ("as served: decisions changed by early exit", f"{summary.changed_by_early_exit:.2%}"),
     ]
+    if summary.knowns_settled_by_scout is not None:
+        headline.insert(-2, ("as served: knowns settled by the scout", f"{summary.knowns_settled_by_scout:.2%}"))
     table: list[tuple[str, ...]] = [("score", "AUROC", "OSCR", "knowns rejected", "unknowns rejected")]
     for name, each in {**summary.by_check, "unguarded": summary.unguarded, "cascade": summary.cascade}.items():
         counts = (

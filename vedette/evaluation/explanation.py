@@ -11,6 +11,7 @@ from vedette.evaluation import reconstruction
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.outcome import clears
+from vedette.runtime.cascade.scout import settled_by_scout
 from vedette.runtime.decision import Decision
 from vedette.runtime.monitor import pictures
 
@@ -44,7 +45,7 @@ class Explanation:
 def explain(cascade: Cascade, image: Pixels) -> Explanation:
     """Tiers that the frame did not reach are run too, to show what they would have said."""
     bundle = cascade.bundle
-    manifest, found = bundle.manifest, bundle.calibration
+    manifest, found = bundle.manifest, cascade.calibration
     frames = manifest.frame.fit_all([image])
     (decision,) = cascade.decide(frames)
     if decision.status == "error":
@@ -76,7 +77,7 @@ def explain(cascade: Cascade, image: Pixels) -> Explanation:
     else:
         rebuilt = reconstruction.from_graph(bundle, type(cascade.backend), frames)
     views = pictures.views(frames[0], rebuilt[0] if rebuilt else None)
-    ensemble = _members_run(decision.members, len(manifest.members))
+    ensemble = _members_run(decision, len(manifest.members))
     return Explanation(decision, _verdict(decision, scores), ensemble, scores, top_classes, views)
 
 
@@ -87,7 +88,8 @@ def _verdict(decision: Decision, scores: list[Score]) -> str:
     return f"accepted as {decision.label}"
 
 
-def _members_run(ran: int, total: int) -> str:
-    if not ran:
-        return f"0 of {total} members ran; the classes are what they would have said"
+def _members_run(decision: Decision, total: int) -> str:
+    if not (ran := decision.members):
+        because = ", since the scout settled it" * settled_by_scout(decision)
+        return f"0 of {total} members ran{because}; the classes are what they would have said"
     return f"{ran} of {total} members ran" + ", which settled it" * (ran < total)

@@ -20,7 +20,7 @@ class Decision(msgspec.Struct, kw_only=True, gc=False):
     confidence: float | None = None  # only if accepted
     reason: str | None = None  # the check that refused the frame, or what was wrong with it
     scores: dict[str, float] = {}  # of the tiers that it reached; higher is more familiar
-    members: int = 0
+    members: int = 0  # that ran; none if a guard or the scout decided
     latency_ms: float | None = None
     bundle: str | None = None
     meta: Any = None

@@ -25,7 +25,7 @@ def standardise(pixels: Tensor) -> tuple[Tensor, Tensor]:
     return centred / torch.sqrt(variance + 0.01), mean / 8 - 1
 
 
-def _classifier_input(pixels: Tensor) -> Tensor:
+def classifier_input(pixels: Tensor) -> Tensor:
     standard, brightness = standardise(pixels)
     return standard + brightness  # classes may differ in brightness alone
 
@@ -42,7 +42,7 @@ class _Projection(nn.Conv2d):
         return functional.conv2d(maps[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
 
 
-def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, relu: bool = True) -> nn.Sequential:
+def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, relu: bool = True) -> nn.Sequential:
     layer = (_Projection if kernel == 1 else nn.Conv2d)(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     layers = nn.Sequential(layer, nn.BatchNorm2d(outputs))
     return layers.append(nn.ReLU(inplace=True)) if relu else layers
@@ -54,14 +54,14 @@ def _halvings(shape: FrameShape, grid_px: int) -> int:
 
 
 def _pyramid(channels: int, widths: list[int]) -> nn.Sequential:
-    return nn.Sequential(*(_conv(i, o, stride=2) for i, o in zip([channels, *widths], widths, strict=False)))
+    return nn.Sequential(*(conv(i, o, stride=2) for i, o in zip([channels, *widths], widths, strict=False)))
 
 
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(_conv(inputs, outputs, stride=stride), _conv(outputs, outputs, relu=False))
-        self.skip = nn.Identity() if stride == 1 else _conv(inputs, outputs, 1, stride, relu=False)
+        self.body = nn.Sequential(conv(inputs, outputs, stride=stride), conv(outputs, outputs, relu=False))
+        self.skip = nn.Identity() if stride == 1 else conv(inputs, outputs, 1, stride, relu=False)
 
     def forward(self, maps: Tensor) -> Tensor:
         return functional.relu(self.body(maps) + self.skip(maps), inplace=True)
@@ -76,7 +76,7 @@ class Member(nn.Module):
     def __init__(self, channels: int, classes: int, width: int, stem: Stem, unknown_class: bool = False) -> None:
         super().__init__()
         kernel, stride = {"fine": (3, 1), "half": (5, 2), "quarter": (7, 2)}[stem]
-        self.trunk = _conv(channels, width, kernel, stride)
+        self.trunk = conv(channels, width, kernel, stride)
         if stem == "quarter":
             self.trunk.append(nn.MaxPool2d(3, 2, 1))
         self.trunk.extend([_Block(width, width, 1), _Block(width, width, 1)])
@@ -88,7 +88,7 @@ class Member(nn.Module):
         self.closeness = Closeness(8 * width, classes)
 
     def pool(self, pixels: Tensor) -> Tensor:
-        return self.trunk(_classifier_input(pixels)).mean((2, 3))
+        return self.trunk(classifier_input(pixels)).mean((2, 3))
 
     def embed(self, pixels: Tensor) -> Tensor:
         return self.features(self.pool(pixels))
@@ -120,9 +120,9 @@ class Autoencoder(nn.Module):
         cells = self.grid[0] * self.grid[1] * self.grid[2]
         self.encoder = nn.Sequential(_pyramid(channels, widths), nn.Flatten(), nn.Linear(cells, latents))
         self.seed = nn.Sequential(nn.Linear(latents, cells), nn.ReLU(inplace=True))
-        self.decoder = _conv(widths[-1], widths[-1], 1)
+        self.decoder = conv(widths[-1], widths[-1], 1)
         for level in range(halvings - 1, 1, -1):
-            self.decoder.extend([nn.Upsample(scale_factor=2), _conv(widths[level], widths[level - 1])])
+            self.decoder.extend([nn.Upsample(scale_factor=2), conv(widths[level], widths[level - 1])])
         # The last two doublings are a pixel shuffle, so no convolution runs at full size.
         self.decoder.extend([nn.Conv2d(widths[1], 16 * channels, 3, padding=1), nn.PixelShuffle(4)])
 
@@ -130,10 +130,10 @@ class Autoencoder(nn.Module):
         standard, _ = standardise(pixels)
         decoded = self.decoder(self.seed(self.encoder(standard)).reshape(-1, *self.grid)).float()
         decoded = decoded[:, :, : pixels.shape[2], : pixels.shape[3]]
-        return _to_levels(standard), _to_levels(decoded)
+        return to_levels(standard), to_levels(decoded)
 
 
-def _to_levels(standard: Tensor) -> Tensor:
+def to_levels(standard: Tensor) -> Tensor:
     return (standard * _STANDARD_CONTRAST + 128).clamp(0, 255)
 
 
@@ -150,11 +150,11 @@ class Gate(nn.Module):
     def __init__(self, shape: FrameShape, width: int) -> None:
         super().__init__()
         widths = [width * min(2**level, 4) for level in range(_halvings(shape, 4))]
-        self.trunk = _pyramid(shape[2], widths).append(_conv(widths[-1], widths[-1]))
+        self.trunk = _pyramid(shape[2], widths).append(conv(widths[-1], widths[-1]))
         self.head = nn.Linear(widths[-1], 1)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.head(self.trunk(_classifier_input(pixels)).mean((2, 3)))
+        return self.head(self.trunk(classifier_input(pixels)).mean((2, 3)))
 
 
 class Generator(nn.Module):

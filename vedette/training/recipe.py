@@ -63,6 +63,13 @@ class WatchdogSettings(Settings, frozen=True):
     steps: Count | None = None
 
 
+class ScoutSettings(Settings, frozen=True):
+    enabled: bool = True
+    guards: bool = True  # the decoder and the gate share its trunk
+    width: Count = 32
+    steps: Count | None = None
+
+
 class Recipe(Settings, frozen=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
     backbone: str = "auto"  # or "none", a hub name or a folder
@@ -77,7 +84,22 @@ class Recipe(Settings, frozen=True):
     fusion: Literal["average", "weighted"] = "average"
     members: MemberSettings = MemberSettings()
     watchdog: WatchdogSettings = WatchdogSettings()
+    scout: ScoutSettings = ScoutSettings()
     augmentation: Augmentation = Augmentation()
+
+    @property
+    def is_symbiotic(self) -> bool:
+        """The papers' variants, with one guard or with RMSE, stay separate tiers."""
+        has_both = self.watchdog.autoencoder and self.watchdog.gate and self.watchdog.error == "ssim"
+        return self.scout.enabled and self.scout.guards and has_both
+
+    @property
+    def separate_guards(self) -> WatchdogSettings:
+        return (
+            msgspec.structs.replace(self.watchdog, autoencoder=False, gate=False)
+            if self.is_symbiotic
+            else self.watchdog
+        )
 
     def frame_format(self, shapes: Sequence[tuple[int, ...]]) -> FrameFormat:
         """By default the images' own size, shrunk to at most 64 pixels, and in colour if any of them is."""
@@ -97,7 +119,8 @@ class Recipe(Settings, frozen=True):
         steps = min(6000, max(100, round(12 * math.sqrt(frames))))
         members = msgspec.structs.replace(self.members, stem=stem, steps=self.members.steps or steps)
         watchdog = msgspec.structs.replace(self.watchdog, steps=self.watchdog.steps or members.steps)
-        return msgspec.structs.replace(self, members=members, watchdog=watchdog)
+        scout = msgspec.structs.replace(self.scout, steps=self.scout.steps or 3 * (self.members.steps or steps))
+        return msgspec.structs.replace(self, members=members, watchdog=watchdog, scout=scout)
 
 
 def read(path: Path) -> Recipe:

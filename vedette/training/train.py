@@ -27,11 +27,13 @@ from vedette.training.pretrained import choice
 from vedette.training.pretrained import train as pretrained
 from vedette.training.pretrained.trunk import Trunk, trunks
 from vedette.training.recipe import Recipe
+from vedette.training.scout import scratch as scout
 from vedette.training.trainer import Trainer, member_name
 
 log = logging.getLogger(__name__)
 
 _EXPORT_CHECK_FRAMES = 16
+_HIGHEST_GATE_THRESHOLD = 0.5  # known frames crowd near 1, where their order says nothing of what is unknown
 
 
 def train(
@@ -102,7 +104,7 @@ def _train_on_backbone(
 def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bundle | None) -> Bundle | None:
     """None if there is nothing to do."""
     training = gathered.training
-    trainer = Trainer(folder, recipe, gathered)
+    trainer = Trainer(folder, replace(recipe, watchdog=recipe.separate_guards), gathered)
     log.info(
         "%d classes at %d×%d %s: %d frames to train on (%d distinct), %d confusers, %d to calibrate on;"
         " %d of %d networks to train",
@@ -111,7 +113,8 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bu
         *(len(trainer.unfinished), len(trainer.checkpoints)),
     )
     names = [member_name(index) for index in range(recipe.members.count)]
-    if before and not trainer.unfinished and _is_made_of(before, names, recipe):
+    scouts = [scout.checkpoint(folder, recipe).name] if recipe.scout.enabled else []
+    if before and not trainer.unfinished and _is_made_of(before, [*names, *scouts], trainer.recipe):
         return None
 
     networks = {name: network.cpu() for name, network in trainer.networks().items()}
@@ -138,7 +141,10 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bu
         training_pictures=gathered.distinct_pictures(),
         lookalike_ranks=probes.lookalike_ranks(trained_probes, members, training, gathered.calibration) or UNSET,
         fitted_frames=fitted_frames.record(folder, training.frames),
+        highest_thresholds={"gate": _HIGHEST_GATE_THRESHOLD} if recipe.watchdog.gate else UNSET,
     )
+    if scouts:
+        manifest = scout.with_scout(Bundle(folder, manifest), gathered, recipe, trainer.device)
     return calibrate(Bundle(folder, manifest), gathered.calibration, keep=recipe.keep)
 
 

@@ -25,8 +25,6 @@ _METHOD = 2  # weights from an earlier way of training cannot be mixed with thes
 _GENERATED_BYTES = 64 * 2**20
 _MOST_GENERATED = 20_000
 _GUARD_STEP_COST = 0.5  # against a member's step, for the time left
-_THRESHOLD_QUANTILE = 0.005  # about where calibration will put the autoencoder's threshold
-_AIM_ABOVE_THRESHOLD = 0.5  # standard deviations of the known frames' scores
 
 
 def member_name(index: int) -> str:
@@ -148,9 +146,7 @@ class Trainer:
         """What the gate learns to refuse: the confusers, and some of them moved just past the autoencoder."""
         if autoencoder is None:
             return torch.cat([self.generated, self.broken])
-        sample = self.known[:: 1 + len(self.known) // 4000].to(self.device)
-        scores = watchdog.similarities(autoencoder, sample, self.similarity)
-        aim = float(scores.quantile(_THRESHOLD_QUANTILE) + _AIM_ABOVE_THRESHOLD * scores.std())
+        aim = watchdog.boundary_aim(autoencoder, self.known, self.similarity, self.device)
         generator = self._obtain(
             "generator",
             partial(Generator, self.shape[2]),

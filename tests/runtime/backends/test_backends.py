@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from tests.runtime.backends import modern_network
 from tests.runtime.backends.demo import BUNDLE, mixed_frames
 from tests.runtime.backends.hardware import skip_without_gpu
+from tests.runtime.cascade.scouted_bundle import scouted
 from tests.runtime.cascade.split_bundle import whole_and_split
-from vedette.bundle import Bundle
+from vedette.bundle import Bundle, ScoutRule
 from vedette.engines import build, doctor
 from vedette.errors import BackendUnavailableError
 from vedette.runtime import backends
@@ -119,3 +120,19 @@ def test_tiers_read_features_and_frames_of_their_own_size_on_the_device(backend,
     skip_without(backend)
     with build.first_that_passes(bundle, EngineOptions(backend, "fp32", 16)) as gpu:
         assert_same(gpu.judge(frames, thresholds), expected)
+
+
+@pytest.mark.parametrize("backend", ["tensorrt", "torch"])
+def test_a_scout_guards_and_settles_on_the_device(backend, cpu, tmp_path):
+    found, bundle = cpu.bundle.calibration, scouted(tmp_path / "bundle")
+    calibration = replace(
+        found,
+        exit_rule=replace(found.exit_rule, scout_weights=[(0.5, 0, 0.5)] * 2),
+        scout_rule=ScoutRule(0.002, 4, 4, (1, 1, 1), (0, 0, 0), (1, 1, 1), 0.5, found.deciles),
+    )
+    bundle, frames = Bundle(bundle.folder, replace(bundle.manifest, calibration=calibration)), mixed_frames(30)
+    expected = build.first_that_passes(bundle, EngineOptions("onnxruntime", "fp32")).judge(frames, found.thresholds)
+    assert set(expected.members[expected.answers >= 0]) > {0}
+    skip_without(backend)
+    with build.first_that_passes(bundle, EngineOptions(backend, "fp32", 16)) as gpu:
+        assert_same(gpu.judge(frames, found.thresholds), expected)

@@ -38,7 +38,20 @@ class AutoencoderGraph(_FromFrames):
     output_names = "target", "reconstruction"
 
     def outputs(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return tuple((image.permute(0, 2, 3, 1) + 0.5).to(torch.uint8) for image in self.network(pixels))
+        return tuple(map(_as_frames, self.network(pixels)))
+
+
+class ScoutGraph(_FromFrames):
+    def __init__(self, network: nn.Module, has_guards: bool) -> None:
+        super().__init__(network)
+        self.output_names = [*["target", "reconstruction", "probability"] * has_guards, "logits", "scores"]
+
+    def outputs(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_as_frames(output) if output.ndim == 4 else output for output in self.network(pixels))
+
+
+def _as_frames(image: Tensor) -> Tensor:
+    return (image.permute(0, 2, 3, 1) + 0.5).to(torch.uint8)
 
 
 class GateGraph(_FromFrames):

@@ -65,13 +65,13 @@ def fed_from(model: onnx.ModelProto, frame_shape: FrameShape) -> onnx.ModelProto
         raise BundleError(f"a graph takes frames of {row}, which cannot be made from the bundle's {frame_shape}")
     build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, frame_shape, "resize/")
     planes = build("Transpose", build("Cast", build.graph.inputs[0], to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
-    down, across = (_area_weights(frame_shape[axis], row[axis]) for axis in (0, 1))
+    down, across = (area_weights(frame_shape[axis], row[axis]) for axis in (0, 1))
     resized = build("MatMul", down, build("MatMul", planes, across.T.copy()))
     levels = build("Floor", build("Add", resized, np.float32(0.5)))  # as the uint8 frames that it was trained on
     return build.finish(*build.include(graph, build("Transpose", levels, perm=[0, 2, 3, 1])))
 
 
-def _area_weights(size: int, new_size: int) -> NDArray[np.float32]:
+def area_weights(size: int, new_size: int) -> NDArray[np.float32]:
     """[new_size, size]: how much of each new pixel each old one covers."""
     edges, old = np.linspace(0, size, new_size + 1)[:, None], np.arange(size)
     overlaps = np.minimum(edges[1:], old + 1) - np.maximum(edges[:-1], old)

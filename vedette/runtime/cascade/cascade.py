@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from vedette.bundle import Bundle, TierSpec
+from vedette.bundle import SCOUT, Bundle, Calibration, TierSpec
 from vedette.errors import BundleError, EngineError
 from vedette.images import Color, Pixels
 from vedette.runtime.backends import forks
@@ -20,6 +21,7 @@ from vedette.runtime.cascade.ensemble import Ensemble
 from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
 from vedette.runtime.cascade.gate import Gate
 from vedette.runtime.cascade.outcome import Outcome, Scorecard, Thresholds
+from vedette.runtime.cascade.scout import Scout
 from vedette.runtime.cascade.tier import Batch, Tier
 from vedette.runtime.cascade.trunk import Trunk
 from vedette.runtime.cascade.watchdog import Watchdog
@@ -31,6 +33,7 @@ from vedette.runtime.tracks.track import TrackEvent
 TIERS: dict[str, type[Tier]] = {
     "autoencoder": Watchdog,
     "gate": Gate,
+    SCOUT: Scout,
     "trunk": Trunk,
     "distance": Trunk,
 }
@@ -47,6 +50,9 @@ class Cascade:
         self.engines = engines
         *specs, last = bundle.manifest.tiers
         self.front = [_class_of(spec)(spec, bundle, engines, backend.device) for spec in specs]
+        self.scout = next((tier for tier in self.front if isinstance(tier, Scout)), None)
+        if self.scout and not options.early_exit:
+            self.scout.settler = None
         self.ensemble = Ensemble(last, bundle, engines, backend.device, options.early_exit)
         self.seconds_by_tier: dict[str, float] = Counter()  # type: ignore[assignment]
         self._tiers: list[Tier | Ensemble] = [*self.front, self.ensemble]
@@ -55,6 +61,13 @@ class Cascade:
         self.tracks = Tracks()  # those of `classify`; a server keeps its own, across reloads
         self._frame_numbers = itertools.count()
         forks.claim(self)
+
+    @property
+    def calibration(self) -> Calibration:
+        """The bundle's, with the deciles of the scores that this cascade's decisions carry."""
+        found = self.bundle.calibration
+        is_scouting = self.scout and self.scout.settler
+        return replace(found, deciles=found.scout_rule.deciles) if is_scouting and found.scout_rule else found
 
     def classify(self, frames: Any, color: Color = "rgb") -> list[Decision]:
         """One decision for each frame of an NHWC array, or of a list of images of any sizes."""
@@ -94,21 +107,24 @@ class Cascade:
                     self.seconds_by_tier[tier.spec.kind] += time.perf_counter() - began_s
                     if not len(rows):
                         break
+                later(outcome.check_conclusions)
                 later(partial(when_decided, slice(batch.rows[0], batch.rows[-1] + 1)))
 
     def score(self, frames: Pixels) -> tuple[Scorecard, Votes]:
         """Every frame, of which there must be one, gets every tier's scores and every member's vote."""
         scores = {check: np.empty(len(frames)) for check in self._checks}
-        parts = []
+        parts, estimates = [], []
         with self._turn() as later:
             for batch in self._batches(frames, later):
                 for tier in self.front:
                     for check, values in tier.score(batch, batch.rows).items():
                         scores[check][batch.rows] = values
                 parts.append(self.ensemble.votes(batch, batch.rows))
+                estimates += [batch.estimates_of(batch.rows)] if self.scout else []
         votes = Votes.join(parts, axis=0)
         labels, statistics = summarise(self.ensemble.fusion(votes))
-        return Scorecard(scores | scores_of(statistics), labels), votes
+        joined = np.concatenate(estimates) if estimates else None
+        return Scorecard(scores | scores_of(statistics), labels, joined), votes
 
     @contextmanager
     def _turn(self) -> Iterator[Later]:

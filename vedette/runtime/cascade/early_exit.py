@@ -3,6 +3,7 @@
 After m members, each statistic is off from its final value by about σ_m, which calibration measures. A frame is
 accepted once every statistic is `accept_sigmas` of those above its threshold and the margin is that far above a tie.
 It is rejected once any statistic is `reject_sigmas` below its threshold.
+A scout that has run counts as a further opinion.
 """
 
 import math
@@ -29,6 +30,7 @@ class EarlyExit:
         accept, reject = limits(thresholds)
         self._accept_above = accept + rule.accept_sigmas * np.array(rule.spreads)
         self._reject_below = reject - rule.reject_sigmas * np.array(rule.spreads)
+        self.scout_weights = np.array(rule.scout_weights) if rule.scout_weights else None
 
     @classmethod
     def of(cls, bundle: Bundle) -> "EarlyExit | None":

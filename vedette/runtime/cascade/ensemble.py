@@ -42,6 +42,8 @@ class Ensemble:
                 batch.later(partial(self._conclude, rows, votes, outcome))
             elif self._early_exit:
                 labels, statistics = summarise(self.fusion(votes))
+                if (weights := self._early_exit.scout_weights) is not None:
+                    statistics += weights[votes.members - 1] * (batch.estimates_of(rows)["statistics"] - statistics)
                 done = self._early_exit.settled(statistics, votes.members)
                 outcome.conclude(rows[done], labels[done], statistics[done], votes.members)
                 if done.all():

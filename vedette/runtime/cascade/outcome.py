@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,10 @@ Rows = NDArray[np.intp]
 Scores = Mapping[Check, NDArray[np.floating]]
 Thresholds = Mapping[Check, float]
 PASSED = -1
+
+ESTIMATE = np.dtype([("label", np.int64), ("statistics", np.float64, 3), ("spreads", np.float64, 3)])
+"""A scout's word on one frame: the ensemble's label and statistics, and how far off it expects those to be."""
+Estimates = NDArray[Any]
 
 
 def clears(scores: NDArray[np.floating], threshold: float) -> NDArray[np.bool_]:
@@ -36,18 +41,29 @@ class Scorecard:
 
     scores: dict[Check, NDArray[np.float64]]  # in the order that they are checked
     labels: Rows
+    estimates: Estimates | None = None
 
     @classmethod
-    def of_table(cls, checks: Sequence[Check], table: NDArray[np.float64], labels: Rows) -> "Scorecard":
-        return cls(dict(zip(checks, table, strict=True)), labels)
+    def of_table(
+        cls, checks: Sequence[Check], table: NDArray[np.float64], labels: Rows, estimates: Estimates | None = None
+    ) -> "Scorecard":
+        return cls(dict(zip(checks, table, strict=True)), labels, estimates)
 
     @classmethod
     def join(cls, parts: Sequence["Scorecard"]) -> "Scorecard":
         scores = {check: np.concatenate([part.scores[check] for part in parts]) for check in parts[0].scores}
-        return cls(scores, np.concatenate([part.labels for part in parts]))
+        estimates = [part.estimates for part in parts if part.estimates is not None]
+        labels = np.concatenate([part.labels for part in parts])
+        return cls(scores, labels, np.concatenate(estimates) if estimates else None)
 
     def take(self, rows: Rows) -> "Scorecard":
-        return Scorecard({check: values[rows] for check, values in self.scores.items()}, self.labels[rows])
+        scores = {check: values[rows] for check, values in self.scores.items()}
+        return Scorecard(scores, self.labels[rows], None if self.estimates is None else self.estimates[rows])
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """As a bundle stores it."""
+        optional = {} if self.estimates is None else {"estimates": self.estimates}
+        return {"scores": self.table, "labels": self.labels, **optional}
 
     @property
     def table(self) -> NDArray[np.float64]:
@@ -69,6 +85,7 @@ class Outcome:
         self.failed_check = np.full(count, PASSED)
         self.labels = np.zeros(count, np.intp)
         self.members = np.zeros(count, np.intp)
+        self._unchecked: list[tuple[Rows, Statistics]] = []
 
     def check(self, rows: Rows, scores: Scores) -> Rows:
         """Record one tier's scores, and return the rows that pass."""
@@ -79,10 +96,17 @@ class Outcome:
         return rows[self.failed_check[rows] == PASSED]
 
     def conclude(self, rows: Rows, labels: Rows, statistics: Statistics, members: int) -> None:
-        """Record the last word on these rows."""
+        """Record the last word on these rows. It counts once `check_conclusions` has been called."""
         self.labels[rows] = labels
         self.members[rows] = members
-        self.check(rows, scores_of(statistics))
+        self._unchecked.append((rows, statistics))
+
+    def check_conclusions(self) -> None:
+        """All at once, since a small batch spends more on NumPy's calls than in them."""
+        if self._unchecked:
+            rows, statistics = map(np.concatenate, zip(*self._unchecked, strict=True))
+            self._unchecked.clear()
+            self.check(rows, scores_of(statistics))
 
     @property
     def answers(self) -> Rows:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from vedette.bundle import FRAMES, Bundle, TierSpec
 from vedette.runtime.backends.base import Device, Engine, Later, Tensor
-from vedette.runtime.cascade.outcome import Outcome, Rows, Scores
+from vedette.runtime.cascade.outcome import Estimates, Outcome, Rows, Scores
 
 
 class Batch:
@@ -14,11 +14,16 @@ class Batch:
     def __init__(self, device: Device, frames: Tensor, rows: Rows, later: Later) -> None:
         self.rows = rows  # their places in the whole run
         self.later = later  # for host work that no tier waits for
+        self.estimates: Estimates | None = None  # a scout's, for each of `rows`
         self._device = device
         self._held = {FRAMES: (frames, rows)}
 
     def offer(self, source: str, tensor: Tensor, rows: Rows) -> None:
         self._held[source] = tensor, rows
+
+    def estimates_of(self, rows: Rows) -> Estimates:
+        assert self.estimates is not None
+        return self.estimates.take(rows - self.rows[0])
 
     def read(self, source: str, rows: Rows) -> Tensor:
         """Only those rows, packed together. Valid until the next read."""

@@ -30,7 +30,8 @@ def has_picture_engine(bundle: Bundle) -> bool:
 
 def reconstruct(cascade: Cascade, frames: Pixels) -> list[Reconstruction]:
     """With the engine that scored the frames, so on the cascade's thread. The bundle must have a picture engine."""
-    return run_autoencoder(cascade.backend, cascade.engines["autoencoder"], frames)
+    engine = next(tier.engine for tier in cascade.front if "ssim" in tier.spec.checks)
+    return run_autoencoder(cascade.backend, engine, frames)
 
 
 def run_autoencoder(backend: Backend, engine: Engine, frames: Pixels) -> list[Reconstruction]:
@@ -38,7 +39,7 @@ def run_autoencoder(backend: Backend, engine: Engine, frames: Pixels) -> list[Re
     found: list[Reconstruction] = []
     for start in range(0, len(frames), size):
         outputs = engine(device.upload(frames[start : start + size]))
-        found += map(Reconstruction, *(device.download(output).copy() for output in outputs))
+        found += map(Reconstruction, *(device.download(output).copy() for output in outputs[:2]))
     return found
 
 

@@ -148,6 +148,7 @@ class _Metrics(Collector):
         yield _histogram("queued_seconds", "Time from reading a frame to scoring it", tally.queued_s)
         yield _histogram("batch_frames", "Frames scored together", tally.batch_frames)
         yield _histogram("members", "Members run for a frame that reached the ensemble", tally.members)
+        yield _counter("settled_by_scout", "Frames that the scout decided alone", [], {(): tally.settled_by_scout})
         if saved := tally.rejected_files:
             yield _counter("rejected_files", "Rejected frames offered to --save-rejected", ["result"], saved)
         if (cascade := tally.cascade) and (drift := tally.drift):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from vedette.bundle import Bundle
 from vedette.runtime.cascade.cascade import Cascade
+from vedette.runtime.cascade.scout import settled_by_scout
 from vedette.runtime.monitor.drift import Drift
 from vedette.runtime.monitor.view import Answered
 
@@ -35,6 +36,7 @@ class Tally:
         self.queued_s = Histogram((0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5))
         self.batch_frames = Histogram([2**power for power in range(10)])
         self.members = Histogram((1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
+        self.settled_by_scout = 0
         self.rejected_files: dict[str, int] = {}  # by result, if they are being saved
         self.cascade: Cascade | None = None
         self.drift: Drift | None = None
@@ -45,7 +47,7 @@ class Tally:
 
     def follow(self, cascade: Cascade) -> None:
         self._earlier_seconds_by_tier, self.cascade = self.seconds_by_tier, cascade
-        self.drift = Drift(cascade.bundle.calibration)
+        self.drift = Drift(cascade.calibration)
         self.decisions.update(dict.fromkeys(_outcomes(cascade), 0))  # a series that starts at 1 has no first increase
 
     @property
@@ -82,6 +84,7 @@ class Tally:
             self.queued_s.observe([scoring_began_s - job.arrived_s for job in scored])
             self.batch_frames.observe([len(scored)])
             self.members.observe([decision.members for decision in decisions if decision.members])
+            self.settled_by_scout += sum(map(settled_by_scout, decisions))
             self.drift.observe(decisions)
             for observe in self.observers:
                 observe(self.cascade.bundle, scored)

@@ -51,7 +51,7 @@ def train(folder: Path, recipe: Recipe, material: Material, is_taught: NDArray[n
     untaught = torch.from_numpy(thumbnails.frames[~is_taught][:_MOST_JUDGED])
     graphs, highest = {}, {}
     if autoencoder := networks.get("autoencoder"):
-        scores = watchdog.similarities(autoencoder, untaught, trainer.similarity)  # type: ignore[arg-type]
+        scores = watchdog.similarities(autoencoder, untaught, trainer.similarity)
         highest[str(settings.error)] = float(scores.min() - scores.std(correction=0))
         graphs["autoencoder"] = to_onnx(AutoencoderGraph(autoencoder), thumbnails.frames[:4])
     if gate := networks.get("gate"):
