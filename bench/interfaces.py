@@ -1,6 +1,6 @@
-"""Every interface on small and large inputs: python -m bench.interfaces DATA.npz BUNDLE...
+"""Every interface on small and large inputs: python -m bench.interfaces BUNDLE DATA [BUNDLE DATA]...
 
-DATA holds labelled known frames. Commands are timed whole, start-up included, and work on copies of the bundles.
+Each DATA holds labelled frames that its bundle knows. Commands are timed whole, start-up included.
 """
 
 import argparse
@@ -17,78 +17,68 @@ import cv2
 import numpy as np
 
 import vedette
+from bench.camera import FULL_HD, encoded, enlarged
 from bench.markdown import table
-from bench.service.common import memory_bytes
+from bench.service.common import cpu_s, memory_bytes
 from vedette.benchmark.measure import time_batches
 from vedette.bundle import Bundle
 from vedette.data import datasets
 from vedette.runtime.frame import Frame
 from vedette.runtime.server.process import ServerProcess
 
-_SIZES = {"32×32": (32, 32), "640×480": (640, 480), "1080p": (1920, 1080)}
-_USUAL_FRAMES = 2000
-_VIDEO_FRAMES = 300
+_SIZES = {"640×480": (640, 480), "1080p": FULL_HD}
+_FEW_SMALL_FRAMES, _FEW_PHOTOS = 2000, 60  # "many" is ten times that
+_MOST_SMALL_SIDE = 64
+_VIDEO_FRAMES, _LARGE_FRAMES = 300, 16
 _TURN_S = 0.5
 _IDLE_S = 2
 
 
 def command_s(*arguments: object) -> float:
     start_s = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "vedette", *map(str, arguments)], check=True, capture_output=True)
+    done = subprocess.run([sys.executable, "-m", "vedette", *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"`vedette {arguments[0]}` failed: {done.stderr[-500:]}")
     return time.perf_counter() - start_s
 
 
-def enlarged(frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """With a camera's grain, or it would compress unrealistically well."""
-    smooth = cv2.resize(frame, size, interpolation=cv2.INTER_CUBIC)
-    return (
-        smooth
-        if smooth.shape == frame.shape
-        else cv2.add(smooth, np.random.default_rng(0).integers(0, 6, smooth.shape, np.uint8))
+def prepare(bundle: Bundle, data: Path, work: Path) -> np.ndarray:
+    """Writes the inputs, and gives the few frames in RGB."""
+    manifest = bundle.manifest
+    known = datasets.load(data, manifest.frame).only(manifest.classes)
+    order, colored = (
+        np.random.default_rng(0).permutation(len(known)),
+        known.frames.repeat(3 // known.format.shape[2], 3),
     )
-
-
-def prepare(data: Path, work: Path) -> np.ndarray:
-    arrays = datasets.read_npz(data)
-    order = np.random.default_rng(0).permutation(len(arrays["images"]))
-    for count in (_USUAL_FRAMES, 10 * _USUAL_FRAMES):
+    few = _FEW_SMALL_FRAMES if manifest.frame.width <= _MOST_SMALL_SIDE else _FEW_PHOTOS
+    for name, count in ("few", few), ("many", 10 * few):
         rows = np.resize(order, count)
-        np.savez(
-            work / f"{count}.npz",
-            images=arrays["images"][rows],
-            labels=arrays["labels"][rows],
-            classes=arrays["classes"],
-        )
-        (work / str(count)).mkdir()
+        np.savez(work / f"{name}.npz", images=known.frames[rows], labels=known.labels[rows], classes=known.classes)
+        (work / name).mkdir()
         for index, row in enumerate(rows):
-            cv2.imwrite(str(work / str(count) / f"{index}.png"), arrays["images"][row, ..., ::-1])
-    frames = arrays["images"][order[:_USUAL_FRAMES]]
+            (work / name / f"{index}.png").write_bytes(encoded(colored[row], "PNG"))
+    frames = colored[np.resize(order, few)]
     np.savez(work / "unknown.npz", images=frames[:, ::-1])
-    video = cv2.VideoWriter(str(work / "video.mp4"), cv2.VideoWriter_fourcc(*"mp4v"), 30, _SIZES["1080p"])
+    video = cv2.VideoWriter(str(work / "video.mp4"), cv2.VideoWriter_fourcc(*"mp4v"), 30, FULL_HD)
     for frame in frames[: _VIDEO_FRAMES // 10].repeat(10, axis=0):
-        video.write(cv2.resize(frame[..., ::-1], _SIZES["1080p"]))
+        video.write(cv2.resize(frame[..., ::-1], FULL_HD))
     video.release()
     return frames
 
 
 def commands(bundle: Path, work: Path) -> Iterator[tuple[str, str]]:
+    def timed(*arguments: object) -> str:
+        return f"{command_s(*arguments):.1f} s"
+
     yield "`--help`", f"{min(command_s('--help') for _ in range(3)):.2f} s"
-    yield "`build`, cold", f"{command_s('build', bundle):.1f} s"
-    for count in (_USUAL_FRAMES, 10 * _USUAL_FRAMES):
-        known = "--known", work / f"{count}.npz"
-        yield f"`classify`, {count:,} PNG files", f"{command_s('classify', bundle, work / str(count)):.1f} s"
-        yield (
-            f"`eval`, {count:,} known frames",
-            f"{command_s('eval', bundle, *known, '--unknown', work / 'unknown.npz'):.1f} s",
-        )
-        copy = shutil.copytree(
-            bundle, work / "recalibrated", dirs_exist_ok=True, ignore=shutil.ignore_patterns("weights")
-        )
-        yield f"`calibrate`, {count:,} frames", f"{command_s('calibrate', copy, *known):.1f} s"
-    yield (
-        f"`classify`, {_VIDEO_FRAMES} frames of 1080p video",
-        f"{command_s('classify', bundle, work / 'video.mp4'):.1f} s",
-    )
+    yield "`build`, cold", timed("build", bundle)
+    for name in "few", "many":
+        known = "--known", work / f"{name}.npz"
+        yield f"`classify`, {name} PNG files", timed("classify", bundle, work / name)
+        yield f"`eval`, {name} known frames", timed("eval", bundle, *known, "--unknown", work / "unknown.npz")
+        copy = shutil.copytree(bundle, work / f"{name}-calibrated", ignore=shutil.ignore_patterns("weights"))
+        yield f"`calibrate`, {name} frames", timed("calibrate", copy, *known)
+    yield f"`classify`, {_VIDEO_FRAMES} frames of 1080p video", timed("classify", bundle, work / "video.mp4")
 
 
 def served(bundle: Path, work: Path, frames: np.ndarray) -> Iterator[tuple[str, str]]:
@@ -96,24 +86,21 @@ def served(bundle: Path, work: Path, frames: np.ndarray) -> Iterator[tuple[str, 
     with ServerProcess(bundle) as server, vedette.Client(server.address) as client:
         client.classify(frames[:1])
         yield "`serve`, warm, to its first answer", f"{time.perf_counter() - start_s:.1f} s"
-        for streams in (1, 64):
+        yield "ZeroMQ, one frame's round trip", f"{time_batches(client.classify, frames, 1, _TURN_S).median_ms:.2f} ms"
+        for title, streams in ("one stream", 1), ("64 streams", 64):
             named = [Frame(frame, stream=f"camera {index % streams}") for index, frame in enumerate(frames)]
-            yield f"ZeroMQ, raw 32×32, {streams} streams", _rate(client.classify, named)
+            yield f"ZeroMQ, raw at the bundle's size, {title}", _rate(client.classify, named)
         yield "The server's memory after that", f"{memory_bytes(server.process.pid) / 1e6:.0f} MB"
-        count = 10 * _USUAL_FRAMES
-        yield f"`send`, {count:,} PNG files", f"{command_s('send', work / str(count), '--to', server.address):.1f} s"
-        for title, size in _SIZES.items():
-            raw = [enlarged(frame, size) for frame in frames[: 500 if size[0] == 32 else 16]]
-            kinds = {"raw": raw} if size[0] > 32 else {}
-            kinds |= {
-                name: [cv2.imencode(f".{name}", each[..., ::-1])[1].tobytes() for each in raw]
-                for name in ("JPEG", "PNG")
-            }
-            for kind, items in kinds.items():
-                yield f"ZeroMQ, {kind} {title}", _rate(client.classify, items)
-        before_s = _cpu_s(server.process.pid)
+        yield "`send`, many PNG files", f"{command_s('send', work / 'many', '--to', server.address):.1f} s"
+        large = {title: [enlarged(frame, size) for frame in frames[:_LARGE_FRAMES]] for title, size in _SIZES.items()}
+        for title, raw in {"at the bundle's size": frames, **large}.items():
+            if title in large:
+                yield f"ZeroMQ, raw {title}", _rate(client.classify, raw)
+            for kind in "JPEG", "PNG":
+                yield f"ZeroMQ, {kind} {title}", _rate(client.classify, [encoded(each, kind) for each in raw])
+        before_s = cpu_s(server.process.pid)
         time.sleep(_IDLE_S)
-        yield "An idle server's share of a core", f"{(_cpu_s(server.process.pid) - before_s) / _IDLE_S:.2%}"
+        yield "An idle server's share of a core", f"{(cpu_s(server.process.pid) - before_s) / _IDLE_S:.2%}"
 
 
 def _rate(classify: object, items: list) -> str:
@@ -121,22 +108,24 @@ def _rate(classify: object, items: list) -> str:
     return f"{len(items) * point.frames_per_s:,.0f} frames/s"
 
 
-def _cpu_s(pid: int) -> float:
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+def column(folder: Path, data: Path) -> dict[str, str]:
+    bundle = Bundle.open(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
+        os.environ["VEDETTE_CACHE"] = str(work / "cache")
+        frames = prepare(bundle, data, work)
+        sizes = {"Frames": str(bundle.manifest.frame), "Few, and many": f"{len(frames):,} and {10 * len(frames):,}"}
+        return sizes | dict([*commands(folder, work), *served(folder, work, frames)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("bundles", type=Path, nargs="+")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch)
-        os.environ["VEDETTE_CACHE"] = str(work / "cache")
-        frames = prepare(arguments.data, work)
-        columns = [dict([*commands(bundle, work), *served(bundle, work, frames)]) for bundle in arguments.bundles]
-    heading = [f"Members: {len(Bundle.open(bundle).manifest.members)}" for bundle in arguments.bundles]
-    print(table(["", *heading], [[title, *(column[title] for column in columns)] for title in columns[0]]))
+    parser.add_argument("paths", type=Path, nargs="+", metavar="BUNDLE DATA")
+    if len(paths := parser.parse_args().paths) % 2:
+        parser.error("each BUNDLE needs its DATA")
+    columns = [column(*pair) for pair in zip(paths[::2], paths[1::2], strict=True)]
+    heading = ["", *(f"`{bundle.name}`" for bundle in paths[::2])]
+    print(table(heading, [[title, *(each[title] for each in columns)] for title in columns[0]]))
 
 
 if __name__ == "__main__":

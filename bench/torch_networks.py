@@ -4,7 +4,7 @@ import safetensors.torch
 
 from vedette.bundle import Bundle
 from vedette.training.loop import Network
-from vedette.training.networks import Autoencoder, Gate, Member
+from vedette.training.networks import Member
 from vedette.training.recipe import Recipe
 from vedette.training.weights import Checkpoint
 
@@ -19,9 +19,3 @@ def load_members(bundle: Bundle, recipe: Recipe) -> list[Member]:
     settings = recipe.for_data(manifest.frame, 1).members
     shape = manifest.frame.shape[2], len(manifest.classes), settings.width, settings.stem, settings.unknown_class
     return [_loaded(Member(*shape), bundle, stored.name.partition(".")[0]) for stored in manifest.members]
-
-
-def load_guards(bundle: Bundle, recipe: Recipe) -> tuple[Autoencoder, Gate]:
-    shape, settings = bundle.manifest.frame.shape, recipe.watchdog
-    autoencoder = _loaded(Autoencoder(shape, settings.width, settings.latents), bundle, "autoencoder")
-    return autoencoder, _loaded(Gate(shape, settings.width), bundle, "gate")

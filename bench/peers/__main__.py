@@ -1,16 +1,14 @@
-"""Vedette against its peers, on a bundle that bench.protocols trained: python -m bench.peers DATA_FOLDER WORK_FOLDER
+"""Vedette against its peers, on bundles that bench.protocols trained: python -m bench.peers DATA WORK PROTOCOL...
 
-All sides get the same weights, thresholds, frames and cores. It prints the tables of docs/benchmarks.md.
+All sides get the same weights, frames and cores. It prints the tables of docs/benchmarks.md.
 """
 
 import argparse
 import logging
 from pathlib import Path
 
-import numpy as np
-
-from bench.peers import in_process, served
-from bench.peers.in_process import Workload
+from bench.peers import in_process, plot, served
+from bench.peers.preparation import Study
 from bench.protocols.data import PROTOCOLS
 from vedette.bundle import Bundle
 
@@ -19,27 +17,33 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--protocol", choices=PROTOCOLS, default="signs")
-    parser.add_argument("--bundle", type=Path, help="in place of the protocol's, such as one with fewer members")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each side's turn")
-    parser.add_argument("--no-servers", action="store_true", help="compare only in process")
+    parser.add_argument("protocols", nargs="+", choices=PROTOCOLS)
+    parser.add_argument("--bundles", type=Path, help="a folder with a bundle for each protocol, in place of WORK")
+    parser.add_argument("--plain", type=Path, help="the same, of bundles with those members and separate guards")
+    parser.add_argument("--plot", type=Path, help="a PNG of speed against quality")
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each side's turn")
+    step = parser.add_mutually_exclusive_group()
+    step.add_argument("--prepare", action="store_true", help="quantise and score, which WORK keeps, and time nothing")
+    step.add_argument("--served", action="store_true", help="time servers, rather than calls in this process")
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("bench").setLevel(logging.INFO)
 
-    protocol, folder = PROTOCOLS[arguments.protocol], arguments.bundle or arguments.work / arguments.protocol
-    known, unknown = protocol.test_frames(arguments.data, arguments.work, Bundle.open(folder).manifest)
-    frames, truth = np.concatenate([known.frames, unknown]), np.r_[known.labels, np.full(len(unknown), -1)]
-    orders = {
-        name: np.random.default_rng(0).permutation(count)
-        for name, count in (("Known", len(known)), ("Mix", len(frames)))
-    }
-    workloads = {name: Workload(frames[order], truth[order]) for name, order in orders.items()}
-
-    print(in_process.compare(folder, protocol.recipe, workloads, arguments.rounds, arguments.seconds), flush=True)
-    if not arguments.no_servers:
-        print(served.compare(folder, workloads, arguments.seconds))
+    points_by_protocol, bundles = {}, arguments.bundles or arguments.work
+    for name in arguments.protocols:
+        bundle, plain = (Bundle.open(folder / name) for folder in (bundles, arguments.plain or bundles))
+        study = Study(name, arguments.data, arguments.work, bundle, plain)
+        if arguments.prepare:
+            print(name, study.ours, *(f"{peer.design}: {peer.quality}" for peer in study.peers), sep="\n")
+        elif arguments.served:
+            print(served.compare(study, arguments.seconds), flush=True)
+        else:
+            text, points = in_process.compare(study, arguments.seconds)
+            points_by_protocol |= {name: points} if points else {}
+            print(text, flush=True)
+    if arguments.plot and points_by_protocol:
+        plot.draw(points_by_protocol, arguments.plot)
+        print(f"![Speed against accuracy and AUROC; the numbers count members]({arguments.plot.name})")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,7 @@
-"""Vedette against the eager and hand-tuned pipelines, in one process, taking turns."""
+"""Vedette against plain pipelines, in one process, at equal batch, taking turns."""
 
 import logging
-import statistics
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,133 +9,132 @@ import numpy as np
 import vedette
 from bench.markdown import table
 from bench.peers import pipelines
-from bench.peers.pipelines import Labels, Tuning
+from bench.peers.pipelines import Runner, Tuning
+from bench.peers.preparation import Peer, Quality, Study
 from vedette.benchmark.measure import time_batches
-from vedette.bundle import Bundle
-from vedette.cores import thread_count
 from vedette.images import Pixels
-from vedette.runtime.cascade.cascade import Cascade
-from vedette.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-Decide = Callable[[Pixels], Labels]
-_BATCHES = 32, 128, 256
-_TUNING_S = 0.2
-_SCORED_FRAMES = 2000
+ROUNDS = 3
+_BATCHES, _CHUNKS = (32, 1024), (8, 16, 32)
+_BACKBONE_BATCHES, _BACKBONE_CHUNKS = (32,), (1, 4, 16)
+_TRIAL_SHARE = 0.25  # of a turn
+_HEADING = "Frames", "Batch", "Vedette, frames/s", "Changed", "No early exit"
 
 
-class Workload(NamedTuple):
-    frames: Pixels
-    truth: Labels  # -1 for unknowns
+class Tuned(NamedTuple):
+    peer: Peer
+    tuning: Tuning
+    frames_per_s: float
 
-    def quality(self, answers: Labels) -> tuple[str, str, str]:
-        """Knowns kept, those labelled right, and unknowns accepted, over the frames that were run."""
-        truth, accepted = self.truth[: len(answers)], answers >= 0
-        known = truth >= 0
-        unknowns = f"{accepted[~known].mean():.2%}" if not known.all() else ""
-        return f"{accepted[known].mean():.2%}", f"{(answers == truth)[known & accepted].mean():.2%}", unknowns
+    @property
+    def run(self) -> Runner:
+        return pipelines.runner(self.peer.design, self.tuning)
 
 
-class Side(NamedTuple):
-    """`workers` each take whole batches, on a thread of their own."""
+class Point(NamedTuple):
+    peer: Peer | None  # None for Vedette
+    quality: Quality
+    frames_per_s: float
 
-    title: str
-    workers: list[Decide]
+
+class Race(NamedTuple):
+    """One workload at one batch size."""
+
+    study: Study
+    workload: str
     batch: int
+    turn_s: float
 
-    def __call__(self, frames: Pixels) -> Labels:
-        def work(decide: Decide, part: Pixels) -> list[Labels]:
-            return [decide(part[at : at + self.batch]) for at in range(0, len(part), self.batch)]
+    @property
+    def frames(self) -> Pixels:
+        return self.study.workloads[self.workload]
 
-        with ThreadPoolExecutor(len(self.workers)) as pool:
-            parts = pool.map(work, self.workers, np.array_split(frames, len(self.workers)))
-            return np.concatenate([answers for part in parts for answers in part])
+    def speed(self, run: Runner, share_of_turn: float = 1) -> float:
+        return time_batches(run, self.frames, self.batch, share_of_turn * self.turn_s).frames_per_s
 
-    def frames_per_s(self, frames: Pixels, seconds: float) -> float:
-        count = self.batch * len(self.workers)
-        return time_batches(self, frames, count, seconds).frames_per_s
+    def fastest(self, peers: Iterable[Peer]) -> Tuned:
+        """Tries each with every tuning, and the three leaders again for longer."""
 
+        def tried(peer: Peer, tuning: Tuning, share: float) -> Tuned:
+            return Tuned(peer, tuning, self.speed(pipelines.runner(peer.design, tuning), share))
 
-def as_user(cascade: Cascade) -> Decide:
-    """Through the public call, so that making the decisions is timed too."""
-    index = {name: label for label, name in enumerate(cascade.bundle.manifest.classes)} | {None: -1}
-    return lambda frames: np.array([index[decision.label] for decision in cascade.classify(frames)])
+        tunings = pipelines.tunings(_BACKBONE_CHUNKS if self.study.backbone else _CHUNKS, self.batch)
+        trials = [tried(peer, tuning, _TRIAL_SHARE) for peer in peers for tuning in tunings]
+        leaders = sorted(trials, key=lambda each: each.frames_per_s)[-3:]
+        return max((tried(*each[:2], 2 * _TRIAL_SHARE) for each in leaders), key=lambda each: each.frames_per_s)
 
-
-class Contenders:
-    """The hand-tuned pipeline in every setting that an expert would try."""
-
-    def __init__(self, bundle: Bundle) -> None:
-        cores = thread_count()
-        self.for_throughput: list[Side] = []
-        self.for_latency: list[Side] = []
-        for library in ("OpenVINO", "ONNX Runtime"):
-            single, threaded = Tuning(library, 1), Tuning(library, cores)
-            layouts, lone = [(single, cores), (threaded, 1)], [single, threaded]
-            if library == "OpenVINO":
-                layouts += [(single._replace(chunk=chunk), cores) for chunk in (8, 32)]
-                lone = [each._replace(chunk=1) for each in (*lone, single._replace(overlapped=True))]
-            for tuning, copies in layouts:
-                workers: list[Decide] = [pipelines.hand_tuned(bundle, tuning) for _ in range(copies)]
-                title = f"{tuning}, {copies} at once" if copies > 1 else str(tuning)
-                self.for_throughput += [Side(f"Hand-tuned ({title}, batch {size})", workers, size) for size in _BATCHES]
-            self.for_latency += [Side(f"Hand-tuned ({each})", [pipelines.hand_tuned(bundle, each)], 1) for each in lone]
-
-    def best(self, frames: Pixels) -> tuple[Side, Side]:
-        """For throughput and for one frame's latency, on these frames. The leaders are timed again, for longer."""
-
-        def winner(sides: list[Side], cost: Callable[[Side, float], float]) -> Side:
-            leaders = sorted(sides, key=lambda side: cost(side, _TUNING_S))[:3]
-            return min(leaders, key=lambda side: cost(side, 3 * _TUNING_S))
-
-        return (
-            winner(self.for_throughput, lambda side, seconds: -side.frames_per_s(frames, seconds)),
-            winner(self.for_latency, lambda side, seconds: time_batches(side.workers[0], frames, 1, seconds).median_ms),
-        )
+    def in_turns(self, runs: Sequence[Runner]) -> list[float]:
+        return np.median([[self.speed(run) for run in runs] for _ in range(ROUNDS)], axis=0).tolist()
 
 
-def throughputs(sides: list[Side], work: Workload, rounds: int, turn_s: float) -> list[tuple[float, Labels]]:
-    """Each side's median frames/s, and its answers. Every turn is a prefix of the same shuffled frames."""
-    counts = [
-        max(side.batch * len(side.workers), int(turn_s * side.frames_per_s(work.frames, _TUNING_S))) for side in sides
+def equals(study: Study) -> list[Peer]:
+    """Those that may be the cheapest of equal quality. If none is equal, the most accurate stands in."""
+    if study.backbone:
+        return study.peers
+    equal = [peer for peer in study.peers if peer.quality.equals(study.ours.quality)]
+    return [peer for peer in equal if not any(_is_part_of(other, peer) for other in equal)] or [
+        max(study.peers, key=lambda peer: (peer.quality.accuracy, peer.quality.auroc))
     ]
-    speeds: list[list[float]] = [[] for _ in sides]
-    for _ in range(rounds):
-        for side, count, record in zip(sides, counts, speeds, strict=True):
-            frames = np.resize(work.frames, (count, *work.frames.shape[1:]))
-            start_s = time.perf_counter()
-            side(frames)
-            record.append(count / (time.perf_counter() - start_s))
-    scored = work.frames[:_SCORED_FRAMES]
-    return [(statistics.median(record), side(scored)) for side, record in zip(sides, speeds, strict=True)]
 
 
-def compare(folder: Path, recipe: Recipe, workloads: dict[str, Workload], rounds: int, turn_s: float) -> str:
-    bundle = Bundle.open(folder)
-    early, whole = (as_user(vedette.load(folder, early_exit=on)) for on in (True, False))
-    eager = Side("Eager PyTorch with scikit-image, batch 32", [pipelines.eager(bundle, recipe)], 32)
-    ours = [
-        Side("Vedette, no early exit, batch 32", [whole], 32),
-        Side("Vedette, no early exit", [whole], 1024),
-        Side("Vedette, batch 32", [early], 32),
-        Side("Vedette", [early], 1024),
-    ]
-    contenders = Contenders(bundle)
-    rows, latency_rows = [], []
-    for name, work in workloads.items():
-        log.info("tuning the peer, then timing: %s", name)
-        tuned, tuned_alone = contenders.best(work.frames)
-        sides = [eager, tuned, *ours]
-        results = throughputs(sides, work, rounds, turn_s)
-        for side, (speed, answers) in zip(sides, results, strict=True):
-            ratios = (f"{speed / results[peer][0]:.2f}×" for peer in (0, 1))
-            rows.append([f"{name}: {side.title}", f"{speed:,.0f}", *ratios, *work.quality(answers)])
-        lone = tuned_alone.workers[0], whole, early
-        turns = [[time_batches(decide, work.frames, 1, turn_s / 3).median_ms for decide in lone] for _ in range(rounds)]
-        peer_ms, *our_ms = np.median(turns, axis=0)
-        ratios = (f"{ms:.2f} ({peer_ms / ms:.2f}×)" for ms in our_ms)
-        latency_rows.append([f"{name}: {tuned_alone.title}", f"{peer_ms:.2f}", *ratios])
-    heading = ["Frames and side", "Frames/s", "To eager", "To hand-tuned", "Knowns kept", "Right", "Unknowns accepted"]
-    latency_heading = ["Median ms at batch 1", "The peer", "Vedette, no early exit", "Vedette"]
-    return f"{table(heading, rows)}\n{table(latency_heading, latency_rows)}"
+def _is_part_of(lesser: Peer, greater: Peer) -> bool:
+    networks, more = ({*peer.design.guards, *peer.design.members} for peer in (lesser, greater))
+    return networks < more
+
+
+def lone_members(study: Study) -> list[Peer]:
+    return [peer for peer in study.peers if len(peer.design.members) == 1 and not peer.design.guards]
+
+
+def compare(study: Study, turn_s: float) -> tuple[str, list[Point]]:
+    """The tables; and for a bundle with no backbone, every side's speed on mixed frames at the larger batch."""
+    rows, batches = [], _BACKBONE_BATCHES if study.backbone else _BATCHES
+    with vedette.load(study.bundle.folder) as early, vedette.load(study.bundle.folder, early_exit=False) as whole:
+        for race in (Race(study, workload, batch, turn_s) for workload in study.workloads for batch in batches):
+            log.info("timing %s: %s frames, batch %d", study.name, race.workload, race.batch)
+            if not study.backbone:
+                rivals = [race.fastest(equals(study)), race.fastest(lone_members(study))]
+            elif not rows:  # a backbone takes as long on any frame
+                rivals = [race.fastest(equals(study))]
+            ours, unhurried, *theirs = race.in_turns([early.classify, whole.classify, *(each.run for each in rivals)])
+            row = [race.workload, f"{race.batch:,}", f"{ours:,.0f}", f"{study.ours.changed[race.workload]:.2%}"]
+            row += [f"{unhurried:,.0f}", _title(study, rivals[0]), f"{theirs[0]:,.0f}", f"**{ours / theirs[0]:.2f}×**"]
+            rows.append(row + [f"{speed:,.0f} ({ours / speed:.2f}×)" for speed in theirs[1:]])
+        points = [] if study.backbone else _survey(race, early.classify)
+    heading = [*_HEADING, "The cheapest peer of equal quality", "Frames/s", "Lead", "One member, no guards"]
+    text = f"`{study.name}`, on {study.ours.engines}: {_in_words(study.ours.quality)}.\n\n"
+    return text + table(heading[: len(rows[0])], rows) + (f"\n{_quality_table(points)}" if points else ""), points
+
+
+def _title(study: Study, tuned: Tuned) -> str:
+    is_equal = not tuned.peer.quality or tuned.peer.quality.equals(study.ours.quality)
+    return f"{'' if is_equal else 'None is equal. '}{tuned.peer.design}; {tuned.tuning}"
+
+
+def _survey(race: Race, ours: Runner) -> list[Point]:
+    """One turn each. A family of pipelines shares the tuning that suits its two-member one."""
+    points = [Point(None, race.study.ours.quality, race.speed(ours))]
+    families: dict[object, list[Peer]] = {}
+    for peer in race.study.peers:
+        families.setdefault((peer.design.precision, peer.design.guards), []).append(peer)
+    for family in families.values():
+        tuning = race.fastest(family[:2][-1:]).tuning
+        points += [Point(peer, peer.quality, race.speed(pipelines.runner(peer.design, tuning))) for peer in family]
+    return points
+
+
+def _in_words(quality: Quality) -> str:
+    return "accuracy {}, AUROC {}, {} of knowns kept, {} of unknowns accepted".format(*_cells(quality))
+
+
+def _cells(quality: Quality) -> list[str]:
+    shares = quality.knowns_kept, quality.unknowns_accepted
+    return [f"{quality.accuracy:.2%}", f"{quality.auroc:.4f}", *(f"{share:.1%}" for share in shares)]
+
+
+def _quality_table(points: list[Point]) -> str:
+    rows = [[peer.design if peer else "Vedette", f"{speed:,.0f}", *_cells(quality)] for peer, quality, speed in points]
+    heading = [f"Mixed frames, batch {_BATCHES[-1]:,}", "Frames/s", "Accuracy", "AUROC", "Kept", "Unknowns accepted"]
+    return f"<details><summary>Every side</summary>\n\n{table(heading, rows)}\n</details>\n"

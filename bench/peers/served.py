@@ -1,30 +1,32 @@
-"""Vedette's server against mosec and imagezmq: the highest open-loop rate that keeps the p99 under 20 ms."""
+"""Vedette's server against mosec and imagezmq, flat out over TCP."""
 
-import json
+import logging
+import os
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
 import vedette
 from bench.markdown import table
-from bench.peers.in_process import Workload
-from bench.peers.pipelines import Tuning
+from bench.peers.in_process import Race, equals
+from bench.peers.pipelines import Design
+from bench.peers.preparation import TIMED_FRAMES, Study
 from bench.peers.senders import HttpSender, ImageZmqSender
-from vedette.benchmark.load import open_loop
-from vedette.benchmark.measure import time_batches
 from vedette.cores import thread_count
 from vedette.runtime.server.process import serving
 
-P99_LIMIT_MS = 20
-_BISECTIONS = 5
-_SCORED_FRAMES = 1000
+log = logging.getLogger(__name__)
+
+Start = Callable[[str, Design | None, int], int]  # from a server's name, what it serves and its batch, to its port
+
+_FIRST_BATCH, _LEAST_GAIN = 16, 1.03
+_MOST_CONNECTIONS = 900  # under the usual limit on open files
 
 
 def _free_port() -> int:
@@ -33,85 +35,71 @@ def _free_port() -> int:
 
 
 @contextmanager
-def _peer_server(kind: str, folder: Path, **settings: Any) -> Iterator[int]:
-    port = _free_port()
-    arguments = [sys.executable, "-m", "bench.peers.servers", kind, str(folder), str(port), json.dumps(settings)]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.2)
-            yield port
-        finally:
+def _peer_servers(study: Study) -> Iterator[Start]:
+    """They are stopped all at once, since each takes seconds over it."""
+    processes: list[subprocess.Popen[bytes]] = []
+
+    def start(server: str, design: Design | None, batch: int) -> int:
+        port, folder = _free_port(), str(study.bundle.folder)
+        settings = {"server": server, "port": port, "bundle": folder, "design": design, "batch": batch}
+        arguments = [sys.executable, "-m", "bench.peers.servers", msgspec.json.encode(settings).decode()]
+        processes.append(subprocess.Popen(arguments, env={**os.environ, "MOSEC_LOG_LEVEL": "error"}))
+        while processes[-1].poll() is None:
+            with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                return port
+            time.sleep(0.05)
+        raise SystemExit(f"{server} did not start")
+
+    try:
+        yield start
+    finally:
+        for process in processes:
             process.terminate()
+        for process in processes:
+            process.wait()
 
 
-def _labels(sender: Any, frames: Any) -> list[Any]:
-    numbers = [sender.send(frame) for frame in frames]
-    labels = {}
-    while len(labels) < len(numbers):
-        labels.update((reply.id, reply.label) for reply in sender.receive(1.0))
-    return [labels[number] for number in numbers]
+def _best_mosec(start: Start, race: Race, design: Design | None) -> tuple[str, HttpSender]:
+    """Doubles the batch until that stops gaining. Every worker has a second batch waiting."""
+    speeds: dict[int, float] = {}
+    senders, batch = {}, _FIRST_BATCH
+    while len(speeds) < 2 or speeds[batch // 2] > _LEAST_GAIN * speeds[batch // 4]:
+        port = start("mosec", design, batch)
+        connections = min(2 * batch * thread_count(), _MOST_CONNECTIONS)
+        with closing(HttpSender(port, connections)) as sender:
+            sender(race.frames[:connections])  # until all its workers are up
+            speeds[batch], senders[batch] = race.speed(sender), (port, connections)
+        log.info("mosec, %s, batch %d: %.0f frames/s", design or "our cascade", batch, speeds[batch])
+        batch *= 2
+    best = max(speeds, key=speeds.get)
+    return f"mosec, batch {best} (tried to {batch // 2})", HttpSender(*senders[best])
 
 
-def _highest_rates(senders: dict[str, Any], frames: Any, seconds: float) -> dict[str, tuple[float, float]]:
-    """Each side's rate within the limit, and flat out.
-
-    Bisects below each side's flat-out rate, the sides taking turns. A rate that fails gets a second try.
-    """
-    bounds, capacities = {}, {}
-    for title, sender in senders.items():
-        flat_out = time_batches(
-            lambda batch, sender=sender: _labels(sender, batch), frames, 256, seconds / 2
-        ).frames_per_s
-        bounds[title], capacities[title] = [0.0, 1.1 * flat_out], flat_out
-    for _ in range(_BISECTIONS):
-        for title, sender in senders.items():
-            rate = sum(bounds[title]) / 2
-            within = any(open_loop(sender, frames, rate, seconds).p99_ms <= P99_LIMIT_MS for _ in range(2))
-            bounds[title][0 if within else 1] = rate
-    return {title: (lowest, capacities[title]) for title, (lowest, _) in bounds.items()}
-
-
-def compare(folder: Path, workloads: dict[str, Workload], seconds: float) -> str:
-    """The peers serve OpenVINO with static shapes: under a latency limit batches are small, and keep changing size."""
-    cores = thread_count()
+def compare(study: Study, turn_s: float) -> str:
+    if study.backbone:
+        raise SystemExit("--served takes a bundle with no backbone, whose time would hide the servers'")
+    design = Race(study, "mixed", 32, turn_s).fastest(equals(study)).peer.design
+    race, folder = Race(study, "mixed", TIMED_FRAMES, turn_s), study.bundle.folder
     with ExitStack() as stack:
-        senders: dict[str, Any] = {}
-        for batch in (2, 4, 8):
-            tuning = Tuning("OpenVINO", 1, chunk=batch)
-            port = stack.enter_context(_peer_server("mosec", folder, tuning=tuning, workers=cores, batch=batch))
-            senders[f"mosec, {cores} workers, batch {batch}"] = stack.enter_context(closing(HttpSender(port, 64)))
-        lone = Tuning("OpenVINO", 1, chunk=1)
-        ports = [stack.enter_context(_peer_server("imagezmq", folder, tuning=lone)) for _ in range(cores)]
-        senders[f"imagezmq, {cores} hubs"] = stack.enter_context(closing(ImageZmqSender(ports)))
-        address = f"tcp://127.0.0.1:{_free_port()}"
-        stack.enter_context(serving(folder, "--in", address))
-        senders["Vedette"] = client = stack.enter_context(vedette.Client(address))
-        cascade = stack.enter_context(vedette.load(folder))
-        index = {name: label for label, name in enumerate(cascade.bundle.manifest.classes)} | {None: -1}
+        start, sides = stack.enter_context(_peer_servers(study)), {}
+        for inside in design, None:
+            title, sender = _best_mosec(start, race, inside)
+            sides[title, str(inside or "Our cascade")] = stack.enter_context(closing(sender))
+        ports = [start("imagezmq", design, 1) for _ in range(thread_count())]
+        sides["imagezmq", str(design)] = stack.enter_context(closing(ImageZmqSender(ports)))
+        stack.enter_context(serving(folder, "--in", address := f"tcp://127.0.0.1:{_free_port()}"))
+        ours = stack.enter_context(vedette.Client(address)).classify
+        sides["None: in process", "Our cascade"] = stack.enter_context(vedette.load(folder)).classify
+        sides["`vedette serve`", "Our cascade"] = ours
 
-        rows, overhead_rows = [], []
-        for name, work in workloads.items():
-            answers = {title: _labels(sender, work.frames[:_SCORED_FRAMES]) for title, sender in senders.items()}
-            answers["Vedette"] = [index[label] for label in answers["Vedette"]]
-            rates = _highest_rates(senders, work.frames, seconds)
-            for title, both in rates.items():
-                quality = work.quality(np.array(answers[title]))
-                rows.append([f"{name}: {title}", *(f"{rate:,.0f}" for rate in both), *quality])
-            overhead_rows.append([name, *_overhead(cascade, client, work, seconds)])
-    heading = ["Frames and server", f"Frames/s within a p99 of {P99_LIMIT_MS} ms", "Flat out"]
-    overhead_heading = ["Frames", "In process, frames/s", "Over ZeroMQ", "In process, median ms", "Over ZeroMQ"]
-    heading += ["Knowns kept", "Right", "Unknowns accepted"]
-    return f"{table(heading, rows)}\n{table(overhead_heading, overhead_rows)}"
-
-
-def _overhead(cascade: Any, client: Any, work: Workload, seconds: float) -> list[str]:
-    def turn(side: Any) -> tuple[float, float]:
-        many, one = (time_batches(side.classify, work.frames, batch, seconds / 2) for batch in (4096, 1))
-        return many.frames_per_s, one.median_ms
-
-    (direct, direct_ms), (served, served_ms) = np.median([[turn(cascade), turn(client)] for _ in range(3)], axis=0)
-    added = f"{served_ms:.2f} (+{served_ms - direct_ms:.2f})"
-    return [f"{direct:,.0f}", f"{served:,.0f} ({served / direct:.0%})", f"{direct_ms:.2f}", added]
+        index = {name: n for n, name in enumerate(study.bundle.manifest.classes)}
+        answers = [
+            np.array([each if type(each) is int else index.get(each.label, -1) for each in run(race.frames)])
+            for run in sides.values()
+        ]
+        speeds = race.in_turns(list(sides.values()))
+    rows = [
+        [*titles, f"{speed:,.0f}", f"{speeds[-1] / speed:.2f}×", f"{(labels == answers[-1]).mean():.1%}"]
+        for titles, speed, labels in zip(sides, speeds, answers, strict=True)
+    ]
+    return table([f"Server, on mixed `{study.name}`", "Inside it", "Frames/s", "Our lead", "Same decisions"], rows)

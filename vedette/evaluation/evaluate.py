@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import ENSEMBLE_CHECKS, Check
+from vedette.bundle import ENSEMBLE_CHECKS, Check, Manifest
 from vedette.calibration import thresholds
 from vedette.calibration.fit import shares_of
 from vedette.calibration.metrics import Separation, separation
@@ -18,7 +18,7 @@ from vedette.errors import InputError
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import scores_of, summarise
-from vedette.runtime.cascade.outcome import passes
+from vedette.runtime.cascade.outcome import Scores, passes
 
 
 class Summary(msgspec.Struct):
@@ -42,6 +42,19 @@ class Summary(msgspec.Struct):
     knowns_settled_by_scout: float | None = None
 
 
+def strictness_survived(
+    scores: Scores, calibration: Scores, manifest: Manifest, checks: Sequence[Check]
+) -> NDArray[np.float64]:
+    """A score for a cascade of these checks: how far `keep` can be lowered before each frame is rejected.
+
+    Frames that fail at the highest `keep` that calibration supports are ranked by how far they fall short.
+    """
+    settings = thresholds.sweep(thresholds.capped(calibration, manifest), shares_of(checks))
+    survived = np.sum([passes(scores, each) for each in settings], axis=0)
+    margins = [(scores[name] - settings[0][name]) / (calibration[name].std() + 1e-9) for name in checks]
+    return np.where(survived > 0, survived, np.min(margins, axis=0))
+
+
 class Evaluation:
     def __init__(self, cascade: Cascade, known: Dataset, unknown: Pixels) -> None:
         self.bundle = bundle = cascade.bundle
@@ -58,17 +71,7 @@ class Evaluation:
         self._calibration_scores = dict(zip(bundle.manifest.checks, stored, strict=True))
 
     def strictness_survived(self, checks: Sequence[Check]) -> NDArray[np.float64]:
-        """A score for a cascade of these checks: how far `keep` can be lowered before each frame is rejected.
-
-        Frames that fail at the highest `keep` that calibration supports are ranked by how far they fall short.
-        """
-        capped = thresholds.capped(self._calibration_scores, self.bundle.manifest)
-        scores, settings = self.complete.scores, thresholds.sweep(capped, shares_of(checks))
-        survived = np.sum([passes(scores, each) for each in settings], axis=0)
-        margins = [
-            (scores[name] - settings[0][name]) / (self._calibration_scores[name].std() + 1e-9) for name in checks
-        ]
-        return np.where(survived > 0, survived, np.min(margins, axis=0))
+        return strictness_survived(self.complete.scores, self._calibration_scores, self.bundle.manifest, checks)
 
     @cached_property
     def curves(self) -> dict[str, NDArray[np.generic]]:
