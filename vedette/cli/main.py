@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli import bundles, demo, doctor, explain, export, measure, service, stream
+from vedette.cli import bundles, demo, doctor, explain, export, measure, service, sort, stream
 from vedette.errors import VedetteError
 
 _EXTRAS = dict.fromkeys(
@@ -35,6 +35,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "train": bundles.train,
+    "sort": sort.sort,
     "export": export.export,
     "calibrate": bundles.calibrate,
     "build": bundles.build,

@@ -30,6 +30,7 @@ class Sighting(msgspec.Struct, gc=False):
     id_json: bytes = b""
     decision: Decision | None = None  # on these pixels alone, if they were scored
     answer: Decision | None = None
+    original: Any = None  # the frame's payload, if rejects are saved from that
 
 
 def has_objects(header: Header) -> bool:

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from tests.runtime.service import until
+import vedette
+from tests.runtime.service import Server, ipc, until
 from vedette import images
 from vedette.bundle import Bundle
 from vedette.calibration.evidence import Evidence
 from vedette.cli.main import app
+from vedette.data import signs
 from vedette.errors import InputError
 from vedette.runtime.decision import Decision
 from vedette.runtime.monitor import rejected_folder, saver
@@ -124,3 +126,18 @@ def test_training_and_calibration_take_the_folder_as_it_is(tmp_path, save, bundl
     arguments = ["calibrate", bundle_copy, "--known", known, "--unknown", folder, "--keep", 0.95]
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
     assert len(Evidence.stored_in(Bundle.open(bundle_copy)).unknown.card.labels) == 10
+
+
+def test_a_server_saves_pictures_large_enough_to_train_on_and_one_for_each_track(tmp_path, demo_bundle):
+    scene = signs.render_backgrounds(1, seed=5, size_px=480)[0]
+    address, folder = ipc(tmp_path, "in"), tmp_path / "rejected"
+    with Server(demo_bundle, "--in", address, "--save-rejected", folder), vedette.Client(address) as client:
+        frames = [vedette.Frame(scene, stream="whole")]
+        frames += [vedette.Frame(scene, stream="yard", objects=[{"box": [10, 20, 90, 60], "track": 7}])] * 40
+        frames += [vedette.Frame(scene, stream="yard", objects=[{"box": [200, 200, 50, 50], "track": "brief"}])]
+        assert {each.status for each in client.classify(frames)} == {"rejected"}
+    saved = {path.name.split("-", 3)[3].split(".")[0]: images.read(path) for path in images.find(folder)}
+    assert len(images.find(folder)) == 3
+    assert saved["whole"].shape == (224, 224, 3)
+    assert (saved["yard-track_7"] == scene[20:80, 10:100]).all()
+    assert (saved["yard-track_brief"] == scene[200:250, 200:250]).all()

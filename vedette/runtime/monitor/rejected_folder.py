@@ -11,7 +11,7 @@ from pathlib import Path
 from vedette.storage import write_atomically
 
 BLOCK_BYTES = 4096  # what even the smallest file takes on a disk
-_STREAM_CHARACTERS = 40
+_NAME_CHARACTERS = 40
 # A serial number gives the order, since a device with no battery starts its clock in 1970.
 _NAME = re.compile(r"(?P<serial>\d{10})-\d{8}T\d{6}Z-[a-z]+-[\w-]*\.(?P<checksum>[0-9a-f]{8})\.png", re.ASCII)
 _UNFINISHED_NAME = re.compile(rf"\.{_NAME.pattern}\.[0-9a-f]+\.partial", re.ASCII)
@@ -35,13 +35,13 @@ class RejectedFolder:
                     self._next_serial = int(match["serial"]) + 1
         self._make_room(0)
 
-    def add(self, png: bytes, at_s: float, reason: str, stream: str) -> None:
+    def add(self, png: bytes, at_s: float, reason: str, stream: str, track: object = None) -> None:
         if _on_disk(len(png)) > self._quota_bytes:
             raise OSError(f"one frame takes {_on_disk(len(png)):,} bytes, which is over the quota; raise --quota-mb")
         self._make_room(_on_disk(len(png)))
         moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(at_s))
-        safe_stream = re.sub(r"[^A-Za-z0-9-]+", "_", stream)[-_STREAM_CHARACTERS:]
-        name = f"{self._next_serial:010}-{moment}-{reason}-{safe_stream}.{zlib.crc32(png):08x}.png"
+        source = _plain(stream) + ("" if track is None else f"-track_{_plain(str(track))}")
+        name = f"{self._next_serial:010}-{moment}-{reason}-{source}.{zlib.crc32(png):08x}.png"
         write_atomically(self._path / name, png)
         self._next_serial += 1
         self._count(name, len(png))
@@ -59,6 +59,10 @@ class RejectedFolder:
                     path.unlink()
             self._files.popleft()
             self._used_bytes -= size_bytes
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9-]+", "_", text)[-_NAME_CHARACTERS:]
 
 
 def _on_disk(size_bytes: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -36,6 +36,8 @@ class Answered(Protocol):
     def arrived_s(self) -> float: ...
     @property
     def pixels(self) -> bytes | None: ...
+    @property
+    def original(self) -> Any: ...
     @property
     def decision(self) -> Decision | None: ...
 

@@ -50,14 +50,15 @@ class Job(msgspec.Struct, gc=False):
     pixels: bytes | None = None  # in the bundle's format; empty once `sightings` holds them instead
     decision: Decision | None = None  # set early if the frame is bad or dropped
     sightings: list[Sighting] | None = None  # if it has `objects` or a `track`
+    original: Any = None  # the payload again, if rejects are saved from that
 
     def refund(self, size_bytes: int) -> None:
         self.cost_bytes -= size_bytes
         self.account.held_bytes -= size_bytes
-        self.payload_bytes = 0
+        self.payload_bytes, self.original = 0, None
 
     def drop(self, reason: str) -> None:
-        self.payload = self.pixels = self.sightings = None
+        self.payload = self.original = self.pixels = self.sightings = None
         if self.decision is None:
             self.decision = Decision(status="dropped", reason=reason)
 

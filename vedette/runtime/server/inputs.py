@@ -9,6 +9,7 @@ import zmq
 
 from vedette.images import FrameFormat, small_size
 from vedette.runtime.decision import Decision
+from vedette.runtime.monitor.saver import is_thumbnail
 from vedette.runtime.server import decoders, surplus
 from vedette.runtime.server.batcher import LEAST_COST_BYTES, Account, Batcher, Job, LaneKey
 from vedette.runtime.server.doorkeeper import Doorkeeper
@@ -80,11 +81,13 @@ class Intake:
         self._batcher = batcher
         self._pool = pool
         self.received = 0
+        self.saves_rejects = False
 
     def expect(self, frame_format: FrameFormat) -> None:
         self._format = frame_format
         self._frame_bytes = math.prod(frame_format.shape)
         self._ready_shapes = wire.ready_shapes(frame_format)
+        self._keeps_originals = self.saves_rejects and is_thumbnail(frame_format)
 
     def read_from(self, source: Input) -> None:
         has_keys = source.port.allowed is not None
@@ -108,7 +111,7 @@ class Intake:
         if isinstance(content, Decision):
             job.decision = content
         else:
-            job.payload = content
+            job.payload, job.original = content, content if self._keeps_originals else None
             self._pool.submit((job, self._format), key)
         self._batcher.add(key, job)
 
@@ -116,7 +119,8 @@ class Intake:
         now_s, account = time.monotonic(), source.account
         sender: Hashable = (source, envelope[0]) if envelope else source
         header, problem = wire.parse(parts, count)
-        if header.fitted is not None and source.replies and (notice := fitting.notice_for(header, self._format)):
+        is_fitted = header.fitted is not None
+        if is_fitted and source.replies and (notice := fitting.notice_for(header, self._format, self._keeps_originals)):
             source.replies.send(envelope, notice)
             return
         if problem:
@@ -145,8 +149,10 @@ class Intake:
         elif payload_bytes == self._frame_bytes and wire.is_ready(header, self._ready_shapes):
             job.pixels = parts[1].bytes
         elif payload_bytes <= _INLINE_DECODE_BYTES and (header.dtype is not None or small_size(parts[1].buffer)):
+            job.original = parts[1].buffer if self._keeps_originals else None
             decoders.decode(job, parts[1].buffer, self._format)
         else:
+            job.original = parts[1].buffer if self._keeps_originals else None
             job.payload, job.payload_bytes = parts[1].buffer, payload_bytes
             job.cost_bytes += payload_bytes
             self._pool.submit((job, self._format), key)

@@ -84,6 +84,8 @@ class Scorer:
         tracks.decide(sightings, self.cascade.bundle, self._judge)
         for job in jobs:
             if job.sightings is not None:
+                for sighting in job.sightings if job.original is not None else ():
+                    sighting.original = job.original
                 job.decision = objects.reply(job.header, job.sightings)
                 if job.decision.status == "error" and not any(each.pixels for each in job.sightings):
                     job.pixels = None  # which counts it as the sender's fault, and not the engine's

@@ -169,7 +169,10 @@ class Server:
 
             self._site = stack.enter_context(closing(cameras.Site(self.loop)))
         if settings.save_rejected:
-            rejects = stack.enter_context(saver.saving(settings.save_rejected, settings.quota_mb))
+            rejects = stack.enter_context(
+                saver.saving(settings.save_rejected, settings.quota_mb, self._tracks.timeout_s)
+            )
+            self.loop.intake.saves_rejects = True
             self.tally.observers.append(rejects.observe)
             self.tally.rejected_files = rejects.counts
         if settings.http:

@@ -38,10 +38,11 @@ class Notice(msgspec.Struct):
 decode_notice = msgspec.json.Decoder(Notice).decode
 
 
-def notice_for(header: wire.Header, frame_format: FrameFormat) -> bytes | None:
+def notice_for(header: wire.Header, frame_format: FrameFormat, wants_whole: bool = False) -> bytes | None:
     """A server's reply to a frame that was fitted, unless that was to its own format."""
     own = msgspec.to_builtins(frame_format)
-    return None if header.fitted == own else msgspec.json.encode(Notice(header.id, own))
+    stated = own | {"whole": True} if wants_whole else own  # no client shrinks to a format with a key that it lacks
+    return None if header.fitted == own else msgspec.json.encode(Notice(header.id, stated))
 
 
 def fitted(message: wire.Message, frame_format: FrameFormat) -> wire.Message:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-
 from msgspec.structs import fields
 
 from vedette.data import confusers, datasets
