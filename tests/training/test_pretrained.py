@@ -16,8 +16,9 @@ from vedette.calibration.calibrate import calibrate, change_keep
 from vedette.data import datasets, signs
 from vedette.errors import InputError
 from vedette.export.models import hub
+from vedette.training.material import gather
 from vedette.training.pretrained import choice
-from vedette.training.pretrained.trunk import trunks
+from vedette.training.pretrained.trunk import Trunk, trunks
 from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings
 from vedette.training.train import train
 
@@ -97,6 +98,28 @@ def test_its_training_frames_never_set_thresholds_and_unknown_frames_need_no_kno
     assert quality.lookalikes_from == "unknown frames"
     assert quality.lookalikes_accepted < 0.1
     assert quality.keeps[-1].keep > 0.9
+
+
+def test_a_new_class_reuses_the_trunk_the_guards_and_the_features(trained, work, recipe, tmp_path, monkeypatch):
+    data = save_classes(shutil.copytree(work / "data", tmp_path / "data"), {"a yellow": cloth((220, 220, 30), 20, 0)})
+    measured, taps = [], Trunk.taps
+    monkeypatch.setattr(Trunk, "taps", lambda trunk, pixels: measured.append(len(pixels)) or taps(trunk, pixels))
+    new = train(data, tmp_path / "new", Recipe(backbone=recipe.backbone, keep=0.9), old=trained)
+    assert sum(measured) <= 1 + 20 + 120  # a trial run, the new class, and made confusers
+    assert new.manifest.graphs[:2] == trained.manifest.graphs[:2]
+    assert len(new.manifest.members) == 2
+    with vedette.load(new.folder) as cascade:
+        for name, tint in (("a yellow", (220, 220, 30)), ("red", TINTS["red"])):
+            assert np.mean([each.label == name for each in cascade.classify(cloth(tint, 100, seed=1))]) > 0.7
+
+
+@pytest.mark.parametrize(("backbone_accuracy", "expected"), [(0.5, True), (0.99, False)])
+def test_on_small_frames_a_backbone_has_to_beat_a_network_from_scratch(work, backbone_accuracy, expected):
+    recipe = Recipe(size=(16, 16), members=MemberSettings(width=4, steps=30, batch_size=32))
+    assert (
+        choice.scratch_does_better(recipe, gather(recipe, work / "data", None, None, None), backbone_accuracy)
+        == expected
+    )
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,9 @@ def train(
             show_default="DINOv2-small for photos and small sets",
         ),
     ] = None,
+    old: Annotated[
+        Path | None, typer.Option("--from", metavar="BUNDLE", help="Reuse all that this bundle can give.")
+    ] = None,
     members: Annotated[int | None, typer.Option(min=1, help="The size of the ensemble.  [default: 5]")] = None,
     recipe: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Further settings.")] = None,
     confusers: Annotated[Path | None, typer.Option(metavar="DATA", help="Images to learn as unknown.")] = None,
@@ -51,6 +54,7 @@ def train(
     """Train, export and calibrate a bundle. Run it again to resume, or to add members."""
     from msgspec.structs import replace
 
+    from vedette.bundle import Bundle
     from vedette.data import layouts
     from vedette.training import recipe as recipes
     from vedette.training.train import train
@@ -63,7 +67,7 @@ def train(
         keep=settings.keep if keep is None else _parse_keep(keep),
         seed=settings.seed if seed is None else seed,
     )
-    bundle = train(data, out, settings, confusers, measured, measured_frames)
+    bundle = train(data, out, settings, confusers, measured, measured_frames, Bundle.open(old) if old else None)
     if test_split := layouts.splits(data).get("test"):
         _print_test_result(bundle, test_split)
     print_outcome(bundle)

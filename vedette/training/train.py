@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -20,7 +21,7 @@ from vedette.errors import InputError
 from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, MemberGraph, to_onnx
 from vedette.export.models.hub import Published
 from vedette.progress import progress
-from vedette.training import material, probes, weighted_fusion, weights
+from vedette.training import earlier, material, probes, weighted_fusion, weights
 from vedette.training.loop import Run, as_pixels
 from vedette.training.networks import Member
 from vedette.training.pretrained import choice
@@ -43,24 +44,30 @@ def train(
     confuser_data: Path | None = None,
     measured: Path | None = None,
     measured_frames: int | None = None,
+    old: Bundle | None = None,
 ) -> Bundle:
     """Train, export and calibrate. Run again, it keeps every network that it finished before."""
-    recipe = recipe or Recipe()
+    recipe = earlier.inherited(recipe or Recipe(), old, folder) if old else recipe or Recipe()
     gather = partial(
         material.gather, data=data, confusers=confuser_data, measured=measured, measured_frames=measured_frames
     )
     if (folder / MANIFEST_NAME).exists() and not any((folder / weights.FOLDER_NAME).rglob("*.safetensors")):
         raise InputError(f"{folder} holds a bundle with no training to resume; choose another --out, or delete it")
-    if published := choice.backbone(recipe, data, folder, is_synthetic=bool(measured)):
+    if chosen := choice.backbone(recipe, data, folder, is_synthetic=bool(measured)):
         sized = (
             (trunk, gather(replace(recipe, size=trunk.size), cross_validates=True))
-            for trunk in trunks(published, recipe.size)
+            for trunk in trunks(chosen.published, recipe.size)
         )
-        first = next(sized)  # so that bad data is refused before anything is written
-        job = partial(_train_on_backbone, folder, recipe, published, first, sized)
+        trunk, gathered = next(sized)  # so that bad data is refused before anything is written
+        rival = None
+        with suppress(InputError):  # too few images to hold any out
+            rival = gather(recipe) if chosen.is_tentative else None
+        job = partial(_train_on_backbone, folder, recipe, chosen.published, (trunk, gathered), sized, rival, old)
     else:
         gathered = gather(recipe)
-        job = partial(_train, folder, recipe.for_data(gathered.training.format, len(gathered.training)), gathered)
+        job = partial(_train, folder, recipe, gathered)
+    if old:
+        earlier.warn_of_lost_classes(old, gathered.training.classes)
     (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
     with writing(folder):
         before = Bundle.open(folder) if (folder / MANIFEST_NAME).exists() else None
@@ -85,6 +92,8 @@ def _train_on_backbone(
     published: Published,
     first: tuple[Trunk, material.Material],
     larger: Iterator[tuple[Trunk, material.Material]],
+    from_scratch: material.Material | None,
+    old: Bundle | None,
     before: Bundle | None,
 ) -> Bundle | None:
     """None if there is nothing to do."""
@@ -97,13 +106,18 @@ def _train_on_backbone(
     weights.claim(folder, weights.fingerprint(*inputs))
     if before and _is_made_of(before, [*map(member_name, range(recipe.members.count)), "trunk", "distance"], recipe):
         return None
-    chosen = pretrained.best_candidate(folder, recipe.seed, itertools.chain([first], larger))
-    return pretrained.train(folder, recipe, published, chosen)
+    old = old if old and earlier.take_features(old, folder, trunk, training.format.color) else None
+    layers = old.manifest.backbone.layers if old and old.manifest.backbone else None
+    chosen = pretrained.best_candidate(folder, recipe.seed, itertools.chain([first], larger), layers)
+    if from_scratch and choice.scratch_does_better(recipe, from_scratch, chosen.trial.accuracy):
+        return _train(folder, recipe, from_scratch, before)
+    return pretrained.train(folder, recipe, published, chosen, old)
 
 
 def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bundle | None) -> Bundle | None:
     """None if there is nothing to do."""
     training = gathered.training
+    recipe = recipe.for_data(training.format, len(training))
     trainer = Trainer(folder, replace(recipe, watchdog=recipe.separate_guards), gathered)
     log.info(
         "%d classes at %d×%d %s: %d frames to train on (%d distinct), %d confusers, %d to calibrate on;"

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
 _LARGEST_SMALL_SIDE_PX = 96
 _FEWEST_FROM_SCRATCH = 1000  # images
+_AMPLE_ACCURACY = 0.97
 
 
 class Choice(NamedTuple):
@@ -65,6 +66,8 @@ def backbone(recipe: Recipe, data: Path, folder: Path, is_synthetic: bool) -> Ch
 
 def scratch_does_better(recipe: Recipe, material: Material, backbone_accuracy: float) -> bool:
     """Whether one member, trained from scratch, gets more of the held-out frames right."""
+    if backbone_accuracy >= _AMPLE_ACCURACY:
+        return False
     training, held_out, device = material.training, material.calibration, best_device()
     settings = recipe.for_data(training.format, len(training)).members
     assert settings.steps and settings.stem

@@ -21,10 +21,14 @@ _BATCH = 16
 _SAVE_INTERVAL_S = 30
 
 
+def folder_of(bundle_folder: Path, trunk: Trunk) -> Path:
+    return bundle_folder / weights.FOLDER_NAME / f"features-{trunk.fingerprint[:8]}"
+
+
 class FeatureStore:
     def __init__(self, bundle_folder: Path, trunk: Trunk) -> None:
         self.trunk = trunk
-        self._folder = bundle_folder / weights.FOLDER_NAME / f"features-{trunk.fingerprint[:8]}"
+        self._folder = folder_of(bundle_folder, trunk)
         self._rows: dict[int, Features] = {}
         for path in self._folder.glob("*.safetensors"):
             part = safetensors.numpy.load_file(path)

@@ -1,17 +1,22 @@
 """The autoencoder and the gate of a bundle with a backbone. They see a thumbnail, and spare the trunk what is junk."""
 
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import torch
 from msgspec import structs
 from numpy.typing import NDArray
 
-from vedette.bundle import Check, StoredFile, store
+from vedette.bundle import Bundle, Check, StoredFile, store
+from vedette.calibration.fitted_frames import digests
+from vedette.engines import build
 from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, to_onnx
-from vedette.images import FrameFormat
-from vedette.training import watchdog
+from vedette.images import FrameFormat, Pixels
+from vedette.storage import write_atomically
+from vedette.training import earlier, watchdog, weights
 from vedette.training.loop import as_pixels
 from vedette.training.material import Material
 from vedette.training.recipe import Recipe
@@ -20,13 +25,15 @@ from vedette.training.trainer import Trainer
 _THUMBNAIL_PX = 32
 _STEPS = 150
 _MOST_JUDGED = 2000
-_GATE_LEEWAY = 1.5  # in log-odds
+_GATE_LEEWAY = 4.5  # a ratio of odds
+_TAUGHT = Path(weights.FOLDER_NAME, "taught-to-guards.safetensors")
 
 
 @dataclass(frozen=True)
 class Guards:
     graphs: dict[str, StoredFile]
     highest_thresholds: dict[Check, float]
+    is_taught: NDArray[np.bool_]  # of the training frames
 
 
 def train(folder: Path, recipe: Recipe, material: Material, is_taught: NDArray[np.bool_]) -> Guards:
@@ -49,12 +56,37 @@ def train(folder: Path, recipe: Recipe, material: Material, is_taught: NDArray[n
     networks = {name: network.cpu() for name, network in trainer.networks().items()}
 
     untaught = torch.from_numpy(thumbnails.frames[~is_taught][:_MOST_JUDGED])
-    graphs, highest = {}, {}
+    graphs, scores = {}, {}
     if autoencoder := networks.get("autoencoder"):
-        scores = watchdog.similarities(autoencoder, untaught, trainer.similarity)
-        highest[str(settings.error)] = float(scores.min() - scores.std(correction=0))
+        scores[str(settings.error)] = watchdog.similarities(autoencoder, untaught, trainer.similarity).numpy()
         graphs["autoencoder"] = to_onnx(AutoencoderGraph(autoencoder), thumbnails.frames[:4])
     if gate := networks.get("gate"):
-        highest["gate"] = float((gate(as_pixels(untaught)).min().clamp(max=0) - _GATE_LEEWAY).sigmoid())
+        scores["gate"] = gate(as_pixels(untaught)).sigmoid().numpy()
         graphs["gate"] = to_onnx(GateGraph(gate), thumbnails.frames[:4])
-    return Guards({name: store(folder, name, "onnx", graph) for name, graph in graphs.items()}, highest)
+    write_atomically(
+        folder / _TAUGHT, safetensors.numpy.save({"digests": digests(material.training.frames[is_taught])})
+    )
+    stored = {name: store(folder, name, "onnx", graph) for name, graph in graphs.items()}
+    return Guards(stored, {check: _well_below(check, each) for check, each in scores.items()}, is_taught)
+
+
+def taken_from(old: Bundle, folder: Path, frames: Pixels) -> Guards:
+    """The old bundle's guards, made lenient enough for the frames that it never saw."""
+    manifest, keys = old.manifest, digests(frames)
+    assert manifest.fitted_frames
+    highest = dict(manifest.highest_thresholds or {})
+    if len(new := frames[~np.isin(keys, old.arrays(manifest.fitted_frames)["digests"])][:_MOST_JUDGED]):
+        with build.load(old.folder) as cascade:
+            scores = cascade.score(new)[0].scores
+        highest = {check: min(most, _well_below(check, scores[check])) for check, most in highest.items()}
+    graphs = {"autoencoder": manifest.autoencoder, "gate": manifest.gate}
+    taught = safetensors.numpy.load_file(shutil.copy(old.folder / _TAUGHT, folder / _TAUGHT))["digests"]
+    copies = {name: earlier.copied(old, graph, folder) for name, graph in graphs.items() if graph}
+    return Guards(copies, highest, np.isin(keys, taught))
+
+
+def _well_below(check: Check, scores: NDArray[np.floating]) -> float:
+    if check != "gate":
+        return float(scores.min() - scores.std())
+    lowest = min(0.5, float(scores.min()))
+    return lowest / (lowest + _GATE_LEEWAY * (1 - lowest))

@@ -20,6 +20,7 @@ from vedette.errors import InputError
 from vedette.export.models.from_torch import TrunkGraph, to_onnx
 from vedette.export.models.hub import Published
 from vedette.runtime.cascade.fusion import Votes
+from vedette.training import earlier
 from vedette.training.material import Material
 from vedette.training.pretrained import guards, heads, trial
 from vedette.training.pretrained.features import FeatureStore
@@ -46,7 +47,9 @@ class Candidate:
     trial: trial.Trial
 
 
-def best_candidate(folder: Path, seed: int, sized: Iterable[tuple[Trunk, Material]]) -> Candidate:
+def best_candidate(
+    folder: Path, seed: int, sized: Iterable[tuple[Trunk, Material]], only_layers: str | None
+) -> Candidate:
     """A larger input is slower to serve, so it has to show a clear gain."""
     best = None
     for trunk, material in sized:
@@ -58,7 +61,7 @@ def best_candidate(folder: Path, seed: int, sized: Iterable[tuple[Trunk, Materia
             raise InputError("each class has one distinct picture; expected at least two, and better ten or more")
         at_size = None
         for layers, taps in LAYERS.items():
-            if any(trunk.tap_sizes[tap] for tap in taps):
+            if only_layers in (None, layers) and any(trunk.tap_sizes[tap] for tap in taps):
                 tried = trial.of(features.of(sample.frames, taps), sample.labels, folds, seed)
                 log.info("at %d×%d, its %s layers: %s", *trunk.size[::-1], layers, tried)
                 if not at_size or tried.errors < at_size.trial.errors - _GAIN_FROM_LAYERS:
@@ -72,18 +75,23 @@ def best_candidate(folder: Path, seed: int, sized: Iterable[tuple[Trunk, Materia
     return best
 
 
-def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate) -> Bundle:
+def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate, old: Bundle | None) -> Bundle:
+    """The trunk and the guards are `old`'s, if that is given."""
     material, trunk, training = chosen.material, chosen.features.trunk, chosen.material.training
     log.info("taking its %s layers at %d×%d", chosen.layers, *trunk.size[::-1])
     folds = held_out.folds_of(training, recipe.seed)
-    is_taught = (folds < 0) | (folds >= _GUARDS_UNTAUGHT_FOLDS)
-    is_taught |= ~is_taught.any()
-    guarding = guards.train(folder, recipe, material, is_taught)
+    if old:
+        guarding = guards.taken_from(old, folder, training.frames)
+        (graph,) = next(tier.graphs for tier in old.manifest.tiers if tier.kind == "trunk")
+        stored_trunk = earlier.copied(old, graph, folder)
+    else:
+        for_guards = (folds < 0) | (folds >= _GUARDS_UNTAUGHT_FOLDS)
+        guarding = guards.train(folder, recipe, material, for_guards | ~for_guards.any())
+        log.info("exporting to ONNX")
+        trunk.taps_used = LAYERS[chosen.layers]
+        stored_trunk = store(folder, "trunk", "onnx", to_onnx(TrunkGraph(trunk), training.frames[:2]))
+    is_taught = guarding.is_taught
     inputs, members, scores = _fit(chosen, folds, recipe)
-
-    log.info("exporting to ONNX")
-    trunk.taps_used = LAYERS[chosen.layers]
-    stored_trunk = store(folder, "trunk", "onnx", to_onnx(TrunkGraph(trunk), training.frames[:2]))
     stored_distance = store(folder, "distance", "onnx", inputs.graph(chosen.trial.closeness_weight).SerializeToString())
     manifest = Manifest(
         frame=training.format,

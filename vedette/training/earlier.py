@@ -1,0 +1,58 @@
+"""`train --from`: what a new training takes from an earlier bundle."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from vedette.bundle import Bundle, StoredFile, store
+from vedette.errors import InputError
+from vedette.training import weights
+from vedette.training.pretrained.features import folder_of
+from vedette.training.pretrained.trunk import Trunk
+from vedette.training.recipe import MemberSettings, Recipe
+
+log = logging.getLogger(__name__)
+
+
+def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
+    """With the old bundle's backbone, frames and number of members, where the recipe leaves those open."""
+    manifest, frame = old.manifest, old.manifest.frame
+    if not manifest.training_pictures:
+        raise InputError(f"{old.folder} was imported, or trained by release 0.1.0; train without --from")
+    if folder.resolve() == old.folder.resolve():
+        raise InputError(f"--out is the bundle that --from names; choose a new folder, to compare {old.folder} with")
+    if not manifest.backbone:
+        log.info("%s has no backbone, so only its frames' format and its number of members carry over", old.folder)
+    count = len(manifest.members) if recipe.members.count == MemberSettings().count else recipe.members.count
+    backbone = manifest.backbone.name if manifest.backbone else "none"
+    return replace(
+        recipe,
+        backbone=backbone if recipe.backbone == "auto" else recipe.backbone,
+        size=recipe.size or (frame.height, frame.width),
+        color=recipe.color or frame.color,
+        resize=frame.resize if recipe.resize == Recipe().resize else recipe.resize,
+        members=replace(recipe.members, count=count),
+    )
+
+
+def take_features(old: Bundle, folder: Path, trunk: Trunk, color: str) -> bool:
+    """False, if its trunk is not this one or its weights were not kept."""
+    source = folder_of(old.folder, trunk)
+    if not source.is_dir() or (old.manifest.frame.shape[:2], old.manifest.frame.color) != (trunk.size, color):
+        log.info("%s holds no features of this trunk under %s/, so all is made anew", old.folder, weights.FOLDER_NAME)
+        return False
+    shutil.copytree(source, folder_of(folder, trunk), dirs_exist_ok=True)
+    return True
+
+
+def copied(old: Bundle, graph: StoredFile, folder: Path) -> StoredFile:
+    return store(folder, graph.name.partition(".")[0], "onnx", old.read(graph))
+
+
+def warn_of_lost_classes(old: Bundle, classes: list[str]) -> None:
+    if lost := [name for name in old.manifest.classes if name not in classes]:
+        log.warning(
+            "DATA lacks %s, which the new bundle will not know: it must hold the old images too", ", ".join(lost)
+        )
