@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vedette.runtime.decision import Decision
-from vedette.runtime.monitor.camera_health import DRIFT_MARGIN, CameraHealth
+from vedette.runtime.monitor.camera_health import CameraHealth, usual_drift_above
 
 KEEP = 0.9
 
@@ -15,14 +15,14 @@ def changes(decisions, fps):
     for number, decision in enumerate(decisions, 1):
         now_s = number / fps
         health.record(decision, now_s, is_frozen=False)
-        if health.judge(now_s, SimpleNamespace(usable_s=now_s, trouble=None), False, 1 - KEEP + DRIFT_MARGIN):
+        if health.judge(now_s, SimpleNamespace(usable_s=now_s, trouble=None), False, usual_drift_above(KEEP)):
             announced.append((health.view.state, now_s))
     assert health.view.fps <= 1.1 * fps
     return announced
 
 
 def verdicts(rejected):
-    return [Decision(status="rejected" if each else "accepted") for each in rejected]
+    return [Decision(status="rejected") if each else Decision(status="accepted", label="stop") for each in rejected]
 
 
 @pytest.mark.parametrize(("fps", "run_frames"), [(1, 1), (5, 1), (25, 1), (25, 50), (25, 125)])

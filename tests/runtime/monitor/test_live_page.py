@@ -1,5 +1,4 @@
 import base64
-import html
 import http.client
 import json
 import re
@@ -9,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from playwright.sync_api import expect
 
 import vedette
 from tests import browser
@@ -22,7 +22,7 @@ from vedette.runtime.monitor import gallery, live
 from vedette.runtime.server.server import Server, Settings
 
 HOSTILE_CLASS = "</script><img src=x onerror=console.log(1)>"
-HOSTILE_STREAM = '../"><script>console.log(2)</script>&amp;\u202e止'
+HOSTILE_STREAM = '../"><script>console.log(2)</script>&amp;\u202e止' + "_long" * 30
 
 
 @pytest.fixture(scope="module")
@@ -70,17 +70,27 @@ def test_a_rejected_frame_comes_with_the_reconstruction_that_was_scored(showing)
         assert score == pytest.approx(showing.decisions[row].scores["ssim"], abs=1e-3)
 
 
-def test_a_browser_draws_it_and_names_stay_text(showing):
-    page, console = browser.render(f"http://{showing.http}/")
-    assert console == []  # where errors, breaches of the policy and injected scripts would all show
-    body = page[page.index("<body>") : page.rindex("<script>")]
-    assert ">serving<" in body
-    assert body.count("<svg") == 2 + len(showing.bundle.manifest.checks)
-    rejected = rejected_rows(showing)[: gallery.SHOWN_FRAMES]
-    assert body.count('<img src="data:image/png') == gallery.SHOWN_FRAMES + 4 * len(rejected)
-    assert f"<bdi>{html.escape(HOSTILE_STREAM, quote=False)}</bdi>" in body
-    assert f'<bdi class="accepted">{html.escape(HOSTILE_CLASS)}' in body
-    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
+def test_a_browser_draws_it_legibly_and_names_stay_text(showing):
+    labels = Counter(each.label for each in showing.decisions if each.label)
+    newest = showing.decisions[rejected_rows(showing)[-1]]
+    with browser.opened(f"http://{showing.http}/") as (page, console):
+        page.get_by_label("every class").check()
+        expect(page.locator("tbody th bdi")).to_have_text([HOSTILE_STREAM])
+        counts = [f"{label} {count}" for label, count in labels.most_common()]
+        assert sorted(page.locator("tbody .legend > span").all_inner_texts()) == sorted(counts)
+        classes = [HOSTILE_CLASS + name for name in showing.bundle.manifest.classes]
+        expect(page.locator("#classes div")).to_have_text([f"{label}{labels[label]}" for label in classes])
+        expect(page.locator("#bundle")).to_contain_text(f"Verdict: {showing.bundle.manifest.quality.grade}")
+        expect(page.locator("#scores svg")).to_have_count(len(showing.bundle.manifest.checks))
+
+        cards = page.locator("#rejected .card")
+        assert page.locator("img").count() == gallery.SHOWN_FRAMES + 4 * cards.count()
+        check, score, threshold = re.search(r"(\w+) (\S+), needs (\S+)", cards.first.inner_text()).groups()
+        actual = newest.scores[check], showing.bundle.calibration.thresholds[check]
+        assert check == newest.reason and (float(score), float(threshold)) == pytest.approx(actual, rel=0.01)
+        assert browser.illegible_texts(page) == []
+        assert set(re.findall(r'(?:src|href)="(\w*)', page.content())) == {"data"}
+    assert console == []
 
 
 def test_the_page_is_refused_under_another_sites_name(showing):
@@ -99,9 +109,11 @@ def test_the_server_saves_exactly_the_rejected_frames(showing):
     assert np.array_equal(datasets.load(showing.saved, showing.bundle.manifest.frame).frames, service.frames()[rows])
 
 
-def test_frames_are_private_by_default(server):
+def test_streams_are_listed_and_frames_are_private_by_default(server):
     with vedette.Client(server.address) as client:
         client.classify(service.frames())
+        client.classify([Frame(service.frames()[0], stream="yard")])
+    service.until(lambda: any(each["name"] == "yard" for each in state(server)["live"]["cameras"]))
     assert state(server)["frames"] is None
 
 

@@ -1,19 +1,29 @@
 """Which state a camera is in, from what its reader sees and what its frames are decided to be."""
 
-from collections import deque
-from collections.abc import Sequence
+import statistics
+from collections import defaultdict, deque
 from typing import Protocol, get_args
 
 from vedette.runtime.decision import Decision, Status
 from vedette.runtime.monitor.view import CameraState, CameraView
 
 SILENT_AFTER_S = 5.0
-DRIFT_MARGIN = 0.25
-"""By default, a camera is drifting when this share of its frames is rejected beyond the share that is expected."""
 
-_ERROR_SECONDS, _REJECTED_SECONDS, _RATE_S = 5, 15, 5.0
+_DRIFT_MARGIN = 0.25
+_ERROR_SECONDS, _REJECTED_SECONDS, _RATE_SPANS = 5, 15, 10
+_MISSED_SPANS = 3
 _FAILING_SHARE = 0.5
 _RECOVERY = 0.7  # a share must fall to this much of its limit, or a camera near the limit would keep changing state
+_DROPPED = {
+    "stale": "its frames are stale by the time that they could be scored",
+    "deadline": "its frames are dropped, as they would miss the deadline",
+    "overload": "its frames are dropped, as they come faster than they can be scored",
+}
+
+
+def usual_drift_above(keep: float) -> float:
+    """The share rejected at which a camera is drifting."""
+    return 1 - keep + _DRIFT_MARGIN
 
 
 class Reader(Protocol):
@@ -30,8 +40,13 @@ class _RecentShare:
     def __init__(self, seconds: int) -> None:
         self._seconds: deque[list[int]] = deque(maxlen=seconds)  # each: its number, its hits and its frames
         self._is_above = False
+        self._totals = 0, 0
 
-    def add(self, now_s: float, hits: int, frames: int) -> None:
+    def advance(self, now_s: float, total_hits: int, total_frames: int) -> None:
+        hits, frames = total_hits - self._totals[0], total_frames - self._totals[1]
+        if not frames:
+            return
+        self._totals = total_hits, total_frames
         if self._seconds and (last := self._seconds[-1])[0] == int(now_s):
             last[1:] = last[1] + hits, last[2] + frames
         else:
@@ -48,66 +63,104 @@ class _RecentShare:
         return self._is_above
 
 
+class _Pace:
+    """Timed from one frame to another. Frames counted in a fixed window would make a slow camera's rate jump."""
+
+    def __init__(self) -> None:
+        self._spans: deque[tuple[float, int]] = deque(maxlen=_RATE_SPANS)  # each: its seconds and its frames
+        self._mark: tuple[float, int] | None = None
+        self.fps = 0.0
+        self.patience_s = SILENT_AFTER_S  # a longer pause is an outage, and no part of the rate
+
+    def advance(self, last_frame_s: float, total_frames: int) -> None:
+        if self._mark:
+            if (seconds := last_frame_s - self._mark[0]) < 1:
+                return
+            self._spans.append((seconds, total_frames - self._mark[1]))
+            usual_s = statistics.median_low(seconds for seconds, _ in self._spans)
+            self.patience_s = max(SILENT_AFTER_S, _MISSED_SPANS * usual_s)
+            spans = [span for span in self._spans if span[0] <= self.patience_s]
+            self.fps = sum(frames for _, frames in spans) / sum(seconds for seconds, _ in spans)
+        self._mark = last_frame_s, total_frames
+
+
 class CameraHealth:
-    """One thread records, and another judges."""
+    """The serving loop records, which only counts. Another thread judges, about once a second or more often."""
 
     def __init__(self, now_s: float) -> None:
-        self._started_s = now_s
+        self.started_s = now_s
         self.frames = dict.fromkeys([*get_args(Status), "skipped"], 0)
+        self._classes: defaultdict[str, int] = defaultdict(int)
+        self._rejections = self._faults = 0
+        self._last_frame_s: float | None = None
+        self._frame_error: tuple[float, str] | None = None  # when and what, as is the next
+        self._last_error: tuple[float, str] | None = None
         self._errors, self._rejected = _RecentShare(_ERROR_SECONDS), _RecentShare(_REJECTED_SECONDS)
-        self._scored: deque[tuple[float, int]] = deque([(now_s, 0)])
-        self._frame_error: str | None = None
+        self._pace = _Pace()
         self.view = CameraView(state="silent", reason="it is being connected to", frames=dict(self.frames))
         self._is_announced = False
 
-    def record(self, decision: Decision, now_s: float, is_frozen: bool) -> None:
+    def record(self, decision: Decision, now_s: float, is_frozen: bool = False) -> None:
+        self._last_frame_s = now_s
         self.frames[decision.status] += 1
-        if decision.status == "dropped":
-            self._errors.add(now_s, not is_frozen, 1)
-            self._frame_error = "its frames are stale by the time that they could be scored"
-            return
-        answers: Sequence[Decision] = decision.objects or (decision,)
-        errors = [each.reason for each in answers if each.status == "error"]
-        self._errors.add(now_s, bool(errors), 1)
-        if errors:
-            self._frame_error = errors[0]
-        if len(errors) < len(answers):
-            self._rejected.add(now_s, sum(each.status == "rejected" for each in answers), len(answers) - len(errors))
+        error = None
+        for answer in decision.objects or (decision,):
+            if answer.label is not None:
+                self._classes[answer.label] += 1
+            elif answer.status == "rejected":
+                self._rejections += 1
+            elif answer.status == "error":
+                error = error or answer.reason
+            elif answer.status == "dropped" and not is_frozen:
+                error = _DROPPED[answer.reason or ""]
+        if error:
+            self._faults += 1
+            self._frame_error = now_s, error
 
-    def judge(self, now_s: float, reader: Reader, is_frozen: bool, drift_above: float) -> bool:
-        """Brings `view` up to date. True if its state is news."""
-        if reader.usable_s < self._started_s > now_s - SILENT_AFTER_S:
+    def judge(self, now_s: float, reader: Reader | None, is_frozen: bool, drift_above: float) -> bool:
+        """Brings `view` up to date. True if its state is news. A sender's stream has no reader."""
+        if reader and reader.usable_s < self.started_s > now_s - SILENT_AFTER_S:
             return False
-        state, reason = self._state(now_s, reader, is_frozen, drift_above)
+        faults, rejections = self._faults, self._rejections  # first, so that neither is ahead of its whole
+        frames, classes, last_frame_s = dict(self.frames), dict(self._classes), self._last_frame_s
+        if last_frame_s is not None:
+            self._errors.advance(last_frame_s, faults, sum(frames.values()) - frames["skipped"])
+            self._rejected.advance(last_frame_s, rejections, rejections + sum(classes.values()))
+            self._pace.advance(last_frame_s, frames["accepted"] + frames["rejected"])
+        is_quiet = last_frame_s is None or now_s - last_frame_s > self._pace.patience_s
+
+        state, reason = self._state(now_s, reader, is_quiet, is_frozen, drift_above)
         is_news, self._is_announced = state != self.view.state or not self._is_announced, True
+        # A sender that has finished is silent too, so that must not hide its last error.
+        trouble = reader and (reader.trouble if state in ("ok", "drifting") else reason)
+        errors = (now_s, trouble) if trouble else None, self._frame_error, self._last_error
+        self._last_error = error = max(filter(None, errors), key=lambda each: each[0], default=None)
         self.view = CameraView(
             state=state,
             reason=reason,
-            fps=self._fps(now_s),
+            fps=0.0 if is_quiet or state in ("silent", "frozen") else self._pace.fps,
             rejected_share=self._rejected.share,
-            last_error=reason if state in ("silent", "frozen", "failing") else reader.trouble or self.view.last_error,
-            frames=dict(self.frames),
+            last_frame_age_s=None if last_frame_s is None else max(0.0, now_s - last_frame_s),
+            last_error=error[1] if error else None,
+            last_error_age_s=max(0.0, now_s - error[0]) if error else None,
+            frames=frames,
+            classes=classes,
         )
         return is_news
 
     def _state(
-        self, now_s: float, reader: Reader, is_frozen: bool, drift_above: float
+        self, now_s: float, reader: Reader | None, is_quiet: bool, is_frozen: bool, drift_above: float
     ) -> tuple[CameraState, str | None]:
-        if now_s - reader.usable_s > SILENT_AFTER_S:
+        if reader and now_s - reader.usable_s > SILENT_AFTER_S:
             if reader.is_answering:
                 return "failing", reader.trouble or "it sends nothing that can be decoded"
             return "silent", reader.trouble or "it sends no frames"
+        if is_quiet and not reader:
+            return "silent", "it sends no frames"
         if is_frozen:
             return "frozen", "it sends one picture over and over"
-        if self._errors.is_above(_FAILING_SHARE):
-            return "failing", self._frame_error
+        if self._frame_error and self._errors.is_above(_FAILING_SHARE):
+            return "failing", self._frame_error[1]
         if self._rejected.is_above(drift_above):
             return "drifting", f"{self._rejected.share:.0%} of what it shows is rejected"
         return "ok", None
-
-    def _fps(self, now_s: float) -> float:
-        scored = self._scored
-        scored.append((now_s, self.frames["accepted"] + self.frames["rejected"]))
-        while scored[1][0] < now_s - _RATE_S:
-            scored.popleft()
-        return (scored[-1][1] - scored[0][1]) / max(1.0, now_s - scored[0][0])

@@ -1,4 +1,4 @@
-"""The numbers on the live page. The serving loop only appends to bounded queues; the HTTP threads do the arithmetic."""
+"""The numbers on the live page. The serving loop only counts and appends; the HTTP threads do the arithmetic."""
 
 import time
 from collections import Counter, deque
@@ -9,8 +9,9 @@ import numpy as np
 
 from vedette.bundle import Bundle
 from vedette.runtime.monitor import drift
+from vedette.runtime.monitor.senders import Senders
 from vedette.runtime.monitor.tally import Tally
-from vedette.runtime.monitor.view import Answered
+from vedette.runtime.monitor.view import Answered, ServerView
 
 SAMPLE_INTERVAL_S = 1.0
 HISTORY_SAMPLES = 300
@@ -27,8 +28,10 @@ class _Sample(NamedTuple):
 
 
 class Live:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, server: ServerView, tally: Tally) -> None:
+        self._server = server
         self._tally = tally
+        self._senders = tally.senders = Senders()
         self._bundle: Bundle | None = None
         self._scores: deque[dict[str, float]] = deque(maxlen=SCORED_FRAMES)
         self._latencies_ms: deque[float | None] = deque(maxlen=_MOST_LATENCIES)
@@ -56,6 +59,8 @@ class Live:
             per_s[status] = per_s.get(status, 0) + count / seconds
         percentiles = np.percentile(np.array(list(latencies_ms), float), [50, 99]).tolist() if latencies_ms else None
         self._history.append(_Sample(now_s, decisions, per_s, percentiles))
+        if cascade := self._tally.cascade:
+            self._senders.judge(now_s, cascade.bundle.calibration.keep)
 
     def state(self) -> dict[str, Any] | None:
         """None until a bundle is serving."""
@@ -63,13 +68,26 @@ class Live:
         if not (cascade and drifting):
             return None
         bundle, now_s, history = cascade.bundle, time.monotonic(), list(self._history)
-        found = bundle.calibration
+        found, failure = cascade.calibration, self._tally.failed_reload
         scores = list(self._scores) if self._bundle is bundle else []
         recent: Counter[tuple[str, str]] = Counter()
         for sample in history:
             recent.update(sample.decisions)
         return {
-            "serving": f"bundle {bundle.id}, {cascade.options}",
+            "bundle": {
+                "name": _printable(bundle.folder.absolute().name),
+                "id": bundle.id,
+                "engines": str(cascade.options),
+                "classes": bundle.manifest.classes,
+                "keep": found.keep,
+                "quality": bundle.manifest.quality or None,
+            },
+            "failed_reload": failure and {"error": _printable(failure[0]), "age_s": now_s - failure[1]},
+            "cameras": [
+                {"name": name, "is_sender": is_sender, "view": view}
+                for is_sender, views in ((False, self._server.cameras), (True, self._senders.views))
+                for name, view in views.items()
+            ],
             "totals": self._tally.by_status(),
             "history": [
                 {"age_s": now_s - each.at_s, "per_s": each.per_s, "latency_ms": each.latency_ms} for each in history
@@ -84,6 +102,11 @@ class Live:
             ],
             "drift": {"firing": drifting.firing, "limit": drift.THRESHOLD, "shifts": drifting.measured_shifts},
         }
+
+
+def _printable(text: str) -> str:
+    """A path may hold bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def histogram(scores: list[float], threshold: float | None, deciles: list[float]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ CONTENT_SECURITY_POLICY = (
 class LivePage:
     def __init__(self, server: ServerView, tally: Tally, show_frames: bool) -> None:
         self._server = server
-        self.live = Live(tally)
+        self.live = Live(server, tally)
         self._gallery = Gallery(server) if show_frames else None
         tally.observers += [each.observe for each in (self.live, self._gallery) if each]
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""What the server has done, as plain numbers. Nothing is counted by stream, so names cannot make it grow."""
+"""What the server has done, as plain numbers. Names cannot make it grow."""
 
 import logging
 from bisect import bisect_left
@@ -9,7 +9,8 @@ from vedette.bundle import Bundle
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.scout import settled_by_scout
 from vedette.runtime.monitor.drift import Drift
-from vedette.runtime.monitor.view import Answered
+from vedette.runtime.monitor.senders import Senders
+from vedette.runtime.monitor.view import Answered, Received
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class Tally:
     def __init__(self) -> None:
         self.decisions: Counter[tuple[str, str]] = Counter()  # by status and reason
         self.reloads = {"ok": 0, "failed": 0}
+        self.failed_reload: tuple[str, float] | None = None  # why and when, until one succeeds
         self.queued_s = Histogram((0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5))
         self.batch_frames = Histogram([2**power for power in range(10)])
         self.members = Histogram((1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
@@ -40,6 +42,7 @@ class Tally:
         self.rejected_files: dict[str, int] = {}  # by result, if they are being saved
         self.cascade: Cascade | None = None
         self.drift: Drift | None = None
+        self.senders: Senders | None = None  # only for the live page
         self.observers: list[
             Callable[[Bundle, Sequence[Answered]], None]
         ] = []  # of each scored batch; they must not wait
@@ -56,7 +59,7 @@ class Tally:
         totals.update(dict(self.cascade.seconds_by_tier) if self.cascade else {})
         return dict(totals)
 
-    def record(self, jobs: Sequence[Answered], scored: Sequence[Answered], scoring_began_s: float) -> None:
+    def record(self, jobs: Sequence[Received], scored: Sequence[Answered], scoring_began_s: float) -> None:
         counts, accepted = self.decisions, 0
         for job in jobs:
             decision = job.decision
@@ -79,6 +82,8 @@ class Tally:
                 log.warning("dropping frames that come faster than they can be scored (%s)", reason)
             counts[decision.status, reason] += 1
         counts["accepted", ""] += accepted
+        if self.senders:
+            self.senders.record(jobs)
         if scored and self.drift and self.cascade:
             decisions = [job.decision for job in scored if job.decision]
             self.queued_s.observe([scoring_began_s - job.arrived_s for job in scored])

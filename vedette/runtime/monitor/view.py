@@ -19,8 +19,11 @@ class CameraView(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None = None  # why it is not ok
     fps: float = 0.0  # frames scored, lately
     rejected_share: float | None = None  # lately; None until something has been scored
+    last_frame_age_s: float | None = None
     last_error: str | None = None  # which stays after it has recovered
+    last_error_age_s: float | None = None
     frames: dict[str, int]  # by their decisions' status, and those `skipped`
+    classes: dict[str, int] = {}  # accepted frames and boxes, by label
 
     @property
     def is_delivering(self) -> bool:
@@ -40,6 +43,17 @@ class Answered(Protocol):
     def original(self) -> Any: ...
     @property
     def decision(self) -> Decision | None: ...
+
+
+class Origin(Protocol):
+    is_camera: bool  # of the site, which watches over it
+
+
+class Received(Answered, Protocol):
+    """A whole frame, whether or not it was scored."""
+
+    @property
+    def account(self) -> Origin: ...
 
 
 class ServerView(Protocol):

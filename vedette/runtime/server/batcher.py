@@ -29,6 +29,8 @@ _MOST_SHED_FRAMES = 8192  # between two batches
 class Account:
     """One input's use of the queue."""
 
+    is_camera = False
+
     def __init__(self, deadline_s: float | None, max_age_s: float = math.inf) -> None:
         self.deadline_s = deadline_s  # without one, nothing is dropped for waiting, and a full queue pushes back
         self.max_age_s = max_age_s  # since `captured_at`

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from vedette.errors import InputError
 from vedette.runtime.decision import Decision
 from vedette.runtime.event import Event
-from vedette.runtime.monitor.camera_health import DRIFT_MARGIN, CameraHealth
+from vedette.runtime.monitor.camera_health import CameraHealth, usual_drift_above
 from vedette.runtime.monitor.view import CameraView
 from vedette.runtime.server.batcher import Account, Job
 from vedette.runtime.server.loop import Loop
@@ -26,6 +26,8 @@ _MOST_UNANSWERED_BYTES = 32 * 1024 * 1024
 
 
 class _Camera(Account):
+    is_camera = True
+
     def __init__(self, name: str, settings: CameraSettings, loop: Loop) -> None:
         super().__init__(deadline_s=None)
         self._name = name
@@ -49,7 +51,7 @@ class _Camera(Account):
         self.health.record(decision, now_s, self._freeze.is_frozen)
 
     def supervise(self, keep: float) -> None:
-        drift_above = self.settings.drift_above or 1 - keep + DRIFT_MARGIN
+        drift_above = self.settings.drift_above or usual_drift_above(keep)
         if self.health.judge(time.monotonic(), self.reader, self._freeze.is_frozen, drift_above):
             state, reason = self.health.view.state, self.health.view.reason
             if reason:

@@ -228,6 +228,7 @@ class Server:
         described = f"bundle {cascade.bundle.id} with {cascade.options}"
         log.info("serving %s on %s", described, ", ".join(map(str, (*self._inputs, *self._outputs))))
         self.tally.reloads["ok"] += not self._state.is_starting
+        self.tally.failed_reload = None
         self._end_loading(f"serving {described}")
 
     def _on_load_failed(self, error: Exception) -> None:
@@ -235,6 +236,7 @@ class Server:
             raise error
         log.error("the reload failed, and nothing has changed: %s", error)
         self.tally.reloads["failed"] += 1
+        self.tally.failed_reload = str(error), time.monotonic()
         self._end_loading("serving the old bundle, as the reload failed")
 
     def _end_loading(self, status: str) -> None:
