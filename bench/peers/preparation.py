@@ -174,7 +174,7 @@ def _by_nncf(model: Any, frames: Pixels, is_backbone: bool) -> Any:
         convolutions = [place for place, kind in enumerate(kinds) if "Convolution" in kind]
         outside = [node.get_friendly_name() for node in nodes[: convolutions[0]] + nodes[convolutions[-1] + 1 :]]
         options["ignored_scope"] = nncf.Scope(names=outside, validate=False)
-    elif "Softmax" in kinds:
+    elif {"Softmax", "ScaledDotProductAttention"} & set(kinds):
         options["model_type"] = nncf.ModelType.TRANSFORMER
     return nncf.quantize(model, sample, subset_size=sample.get_length(), **options)
 
