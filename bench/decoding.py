@@ -28,7 +28,7 @@ from vedette.runtime.server.process import ServerProcess
 
 _ROUNDS = 3
 _LARGE_FRAMES, _SMALL_FRAMES = 96, 8000
-_DISTINCT_LARGE_FRAMES = 16  # more than the processor's cache holds
+_DISTINCT_LARGE_FRAMES = 48  # enough for the usual share to need the members
 
 
 def by_opencv(side: int, flag: int, item: Any) -> Pixels:
@@ -64,9 +64,11 @@ def large_table(server: ServerProcess, large: dict[str, list[Any]]) -> str:
         items = distinct * (_LARGE_FRAMES // len(distinct))
         for title, shrink in ("`Client`", True), ("sent whole", False):
             with vedette.Client(server.address, shrink=shrink) as client:
-                client.classify(distinct)
+                client.classify(distinct[:8])
                 peer = partial(by_opencv, 32, cv2.IMREAD_COLOR)
-                turns = [[cpu_ms_each(peer, distinct), *served_turn(server, client, items)[:2]] for _ in range(_ROUNDS)]
+                turns = [
+                    [cpu_ms_each(peer, distinct[:16]), *served_turn(server, client, items)[:2]] for _ in range(_ROUNDS)
+                ]
             peer_ms, *ours_ms = np.median(turns, axis=0)
             cells = (f"{ms:.2f}" for ms in (peer_ms, *ours_ms))
             rows.append([f"1080p {kind}, {title}", *cells, f"{peer_ms / sum(ours_ms):.1f}×"])
