@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,9 @@ from vedette.images import Pixels
 
 log = logging.getLogger(__name__)
 
-ROUNDS = 3
+_ROUNDS = 3
 _BATCHES, _CHUNKS = (32, 1024), (8, 16, 32)
-_BACKBONE_BATCHES, _BACKBONE_CHUNKS = (32,), (1, 4, 16)
+_BACKBONE_CHUNKS = 4, 16
 _TRIAL_SHARE = 0.25  # of a turn
 _HEADING = "Frames", "Batch", "Vedette, frames/s", "Changed", "No early exit"
 
@@ -66,7 +67,7 @@ class Race(NamedTuple):
         return max((tried(*each[:2], 2 * _TRIAL_SHARE) for each in leaders), key=lambda each: each.frames_per_s)
 
     def in_turns(self, runs: Sequence[Runner]) -> list[float]:
-        return np.median([[self.speed(run) for run in runs] for _ in range(ROUNDS)], axis=0).tolist()
+        return np.median([[self.speed(run) for run in runs] for _ in range(_ROUNDS)], axis=0).tolist()
 
 
 def equals(study: Study) -> list[Peer]:
@@ -84,20 +85,17 @@ def _is_part_of(lesser: Peer, greater: Peer) -> bool:
     return networks < more
 
 
-def lone_members(study: Study) -> list[Peer]:
+def _lone_members(study: Study) -> list[Peer]:
     return [peer for peer in study.peers if len(peer.design.members) == 1 and not peer.design.guards]
 
 
 def compare(study: Study, turn_s: float) -> tuple[str, list[Point]]:
     """The tables; and for a bundle with no backbone, every side's speed on mixed frames at the larger batch."""
-    rows, batches = [], _BACKBONE_BATCHES if study.backbone else _BATCHES
+    rows, cases = [], [("known", _BATCHES[0])] if study.backbone else product(study.workloads, _BATCHES)
     with vedette.load(study.bundle.folder) as early, vedette.load(study.bundle.folder, early_exit=False) as whole:
-        for race in (Race(study, workload, batch, turn_s) for workload in study.workloads for batch in batches):
+        for race in (Race(study, workload, batch, turn_s) for workload, batch in cases):
             log.info("timing %s: %s frames, batch %d", study.name, race.workload, race.batch)
-            if not study.backbone:
-                rivals = [race.fastest(equals(study)), race.fastest(lone_members(study))]
-            elif not rows:  # a backbone takes as long on any frame
-                rivals = [race.fastest(equals(study))]
+            rivals = [race.fastest(equals(study))] + ([] if study.backbone else [race.fastest(_lone_members(study))])
             ours, unhurried, *theirs = race.in_turns([early.classify, whole.classify, *(each.run for each in rivals)])
             row = [race.workload, f"{race.batch:,}", f"{ours:,.0f}", f"{study.ours.changed[race.workload]:.2%}"]
             row += [f"{unhurried:,.0f}", _title(study, rivals[0]), f"{theirs[0]:,.0f}", f"**{ours / theirs[0]:.2f}×**"]
