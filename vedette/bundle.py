@@ -147,6 +147,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     quality: Quality | UnsetType = UNSET
     backbone: Backbone | UnsetType = UNSET
     fitted_frames: StoredFile | UnsetType = UNSET  # .npz: digests of the frames that networks or a distance learned
+    scout_frames: StoredFile | UnsetType = UNSET  # the same, for a scout that was added to a calibrated bundle
     highest_thresholds: dict[Check, float] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
@@ -170,12 +171,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         lengths = {len(rule.spreads), len(rule.unsettled), len(rule.scout_weights or rule.spreads)} if rule else set()
         if lengths - {len(self.members) - 1}:
             raise ValueError(f"its early-exit rule was not fitted to {len(self.members)} members")
-        if rule and rule.scout_weights and not (self.scout and self.scout.checks):
+        if rule and rule.scout_weights and not self.is_symbiotic:
             raise ValueError("its early-exit rule needs a scout that it lacks")
 
     @property
     def scout(self) -> TierSpec | None:
         return next((tier for tier in self.further_tiers or () if tier.kind == SCOUT), None)
+
+    @property
+    def is_symbiotic(self) -> bool:
+        """Whether the guards are part of a scout, which therefore always runs."""
+        return bool(self.scout and self.scout.checks)
 
     @property
     def tiers(self) -> list[TierSpec]:
@@ -199,7 +205,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return [stored for stored, _ in self._file_patterns()]
 
     def _file_patterns(self) -> list[tuple[StoredFile, str]]:
-        others = {"fusion.*.npz": self.fusion, "fitted.*.npz": self.fitted_frames or None}
+        others = {
+            "fusion.*.npz": self.fusion,
+            "fitted.*.npz": self.fitted_frames or None,
+            "taught.*.npz": self.scout_frames or None,
+        }
         if found := self.calibration:
             others |= {"ranges.*.json": found.ranges, "reference.*.npz": found.reference, "scores.*.npz": found.scores}
         return [(graph, "*.onnx") for graph in self.graphs] + [(file, name) for name, file in others.items() if file]

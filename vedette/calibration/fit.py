@@ -129,14 +129,13 @@ class _Fitter:
 
     def rules(self, chosen: Choice, budget: float) -> Rules:
         known, unknown = self.evidence.known, self.evidence.unknown
-        scout = self.manifest.scout
-        if not (known.prefixes or scout):  # format 1, whose rule already allowed for stricter thresholds
+        if not (known.prefixes or self.manifest.scout):  # format 1, whose rule already allowed for stricter thresholds
             return Rules(None, self.manifest.calibration.exit_rule if self.manifest.calibration else None)
         guards = {check: least for check, least in chosen.thresholds.items() if check not in ENSEMBLE_CHECKS}
         stricter_cuts = min(self.frames, max(2 * chosen.cuts, round(_STRICTER_REJECTION * self.frames)))
         stricter = thresholds.by_cuts(self.scores, self.shares, stricter_cuts)
         past_guards = _past(guards, known), unknown and _past(guards, unknown)
-        return scout_rule.fit(*past_guards, chosen.thresholds, stricter, budget, bool(scout and scout.checks))
+        return scout_rule.fit(*past_guards, chosen.thresholds, stricter, budget, self.manifest.is_symbiotic)
 
     def _lookalikes_accepted(self, found: Thresholds) -> float | None:
         if self.evidence.unknown:

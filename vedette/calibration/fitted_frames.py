@@ -11,6 +11,7 @@ from vedette.bundle import Bundle, StoredFile, store_arrays
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.images import Pixels
+from vedette.runtime.cascade.outcome import Scorecard
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +20,8 @@ def digests(frames: Pixels) -> NDArray[np.int64]:
     return np.frombuffer(b"".join(hashlib.sha256(frame.tobytes()).digest()[:8] for frame in frames), "<i8")
 
 
-def record(folder: Path, frames: Pixels) -> StoredFile:
-    return store_arrays(folder, "fitted", digests=np.unique(digests(frames)))
+def record(folder: Path, frames: Pixels, stem: str = "fitted") -> StoredFile:
+    return store_arrays(folder, stem, digests=np.unique(digests(frames)))
 
 
 def left_out_of(known: Dataset, bundle: Bundle) -> Dataset:
@@ -35,3 +36,12 @@ def left_out_of(known: Dataset, bundle: Bundle) -> Dataset:
     if is_fitted.any():
         log.warning("leaving out the %d frames that %s was fitted to", is_fitted.sum(), bundle.folder)
     return known.take(~is_fitted) if is_fitted.any() else known
+
+
+def without_taught_estimates(card: Scorecard, frames: Pixels, bundle: Bundle) -> Scorecard:
+    """A frame that taught the scout may still set the thresholds, but it cannot show how good the scout is."""
+    if not (stored := bundle.manifest.scout_frames) or card.estimates is None:
+        return card
+    estimates = card.estimates.copy()
+    estimates["statistics"][np.isin(digests(frames), bundle.arrays(stored)["digests"])] = np.nan
+    return Scorecard(card.scores, card.labels, estimates)

@@ -69,7 +69,7 @@ class HeldOut:
             check: of_ensemble[check] if check in of_ensemble else self._as_untaught(values)
             for check, values in card.scores.items()
         }
-        return Scorecard(scores, labels), votes
+        return Scorecard(scores, labels, card.estimates), votes
 
     def _as_untaught(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """A frame that a guard learned takes the score of the same rank among those that it did not."""

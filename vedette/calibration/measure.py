@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Manifest, Ranges
-from vedette.calibration import checks, exit_rule, serving_engines, strangers, wrong_data
+from vedette.calibration import checks, exit_rule, fitted_frames, serving_engines, strangers, wrong_data
 from vedette.calibration.evidence import NO_LABEL, Evidence, Prefixes, Scored
 from vedette.calibration.held_out import HeldOut
 from vedette.calibration.metrics import auroc
@@ -62,11 +62,12 @@ def measure(
         (card, votes), (unknown_card, unknown_votes) = scored(cascade)
         noise, _ = cascade.score(confusers.generate(known.frames, _GENERATED_FRAMES, seed=1, from_nothing=True))
 
+    card = fitted_frames.without_taught_estimates(card, known.frames, bundle)
     used = checks.thresholded(manifest, card.scores, unknown_card.scores)
     if unknown is not None:
         wrong_data.refuse_swapped(card, unknown_card, used)
     wrong_data.refuse_foreign(bundle, card, truth)
-    rows = strangers.rows_that_belong(known, card, noise, used[-1], card.labels == truth)
+    rows = strangers.rows_that_belong(known, card, noise, used[-1], card.labels == truth, manifest.is_symbiotic)
     card, votes, truth = card.take(rows), votes[rows], truth[rows]
     order = exit_rule.order_members(votes) if anew and not manifest.fusion else list(range(votes.members))
     evidence = Evidence(

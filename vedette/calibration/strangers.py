@@ -25,14 +25,20 @@ _OUTLIER_DEVIATIONS = 4.0
 _MOST_NAMED = 100
 
 
-def rows_that_belong(known: Dataset, card: Scorecard, noise: Scorecard, last_check: Check, is_right: Mask) -> Rows:
-    """The others are named in the log. A frame that is given its own label, and surely, belongs however odd it is."""
+def rows_that_belong(
+    known: Dataset, card: Scorecard, noise: Scorecard, last_check: Check, is_right: Mask, shares_a_trunk: bool
+) -> Rows:
+    """The others are named in the log. A frame that is given its own label, and surely, belongs however odd it is.
+
+    Guards that share a trunk with a classifier are no second opinion on a hard frame: then the gate must refuse it.
+    """
+    is_refused = card.scores["gate"] < 0.5 if shares_a_trunk else True
     scores_low = card.scores[last_check] <= np.quantile(card.scores[last_check], _LOW_SCORE_SHARE)
     is_doubtful = ~(is_right & (card.scores["confidence"] > 0.5))
     causes = {
         "it is blank": _blank(known.frames),
         "it is mostly black or white": _clipped(known.frames) & scores_low & is_doubtful,
-        "it is like none of the classes": _foreign(card.scores, noise.scores) & is_doubtful,
+        "it is like none of the classes": _foreign(card.scores, noise.scores) & is_doubtful & is_refused,
     }
     is_stranger = np.any(list(causes.values()), axis=0)
     if is_stranger.any():

@@ -48,6 +48,10 @@ def train(
     confusers: Annotated[Path | None, typer.Option(metavar="DATA", help="Images to learn as unknown.")] = None,
     measured: Annotated[Path | None, typer.Option(metavar="DATA", help="Real frames to add to synthetic DATA.")] = None,
     measured_frames: Annotated[int | None, typer.Option(min=0, help="Take only this many, evenly by class.")] = None,
+    scout: Annotated[
+        bool | None,
+        typer.Option(help="Distil a small network that settles most frames.", show_default="from scratch only"),
+    ] = None,
     keep: KeepText = None,
     seed: Annotated[int | None, typer.Option(min=0, help="[default: 0]")] = None,
 ) -> None:
@@ -63,6 +67,7 @@ def train(
     settings = replace(
         settings,
         members=replace(settings.members, count=members or settings.members.count),
+        scout=settings.scout if scout is None else replace(settings.scout, enabled=scout),
         backbone=backbone or settings.backbone,
         keep=settings.keep if keep is None else _parse_keep(keep),
         seed=settings.seed if seed is None else seed,
@@ -178,7 +183,8 @@ def build(
 
     with load(bundle, backend, precision, max_batch) as cascade:
         agreement = reference.check(cascade)
+        idle = [cascade.scout.spec.kind] if cascade.scout and cascade.scout.is_idle else []
         print(
-            f"{cascade.options}: {', '.join(cascade.engines)};"
+            f"{cascade.options}: {', '.join(name for name in cascade.engines if name not in idle)};"
             f" {agreement.changed} of {agreement.frames} reference labels changed"
         )

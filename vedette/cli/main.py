@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli import bundles, demo, doctor, explain, export, measure, service, sort, stream
+from vedette.cli import bundles, demo, doctor, explain, export, measure, scout, service, sort, stream
 from vedette.errors import VedetteError
 
 _EXTRAS = dict.fromkeys(
@@ -38,6 +38,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "sort": sort.sort,
     "export": export.export,
     "calibrate": bundles.calibrate,
+    "scout": scout.scout,
     "build": bundles.build,
     "serve": service.serve,
     "classify": stream.classify,

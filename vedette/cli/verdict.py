@@ -60,6 +60,8 @@ def _class_in_words(each: "ClassQuality") -> str:
 def print_outcome(bundle: "Bundle") -> None:
     """What `train` and `calibrate` end with."""
     print_verdict(bundle)
+    if rule := bundle.calibration.scout_rule:
+        print(f"its scout settles {rule.settled:.0%} of known frames alone")
     is_poor = bundle.manifest.quality and bundle.manifest.quality.grade == "poor"
     print(
         f"{bundle.folder} is {'POOR, and should not be relied on' if is_poor else 'ready to serve'}: bundle {bundle.id}"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vedette import memory
 from vedette.bundle import Bundle, Ranges
-from vedette.engines import cache, precisions, reference
+from vedette.engines import cache, precisions, reference, scout_worth
 from vedette.errors import BackendUnavailableError, EngineError, InputError
 from vedette.runtime import backends
 from vedette.runtime.backends.base import EngineOptions, Precision
@@ -41,6 +41,7 @@ def open_cascade(folder: Path, options: EngineOptions) -> Cascade:
     int8_is_allowed = bool(options.precision) or bundle.calibration.precision == "int8"  # or calibration refused it
     ranges = bundle.ranges() if int8_is_allowed else None
     cascade = first_that_passes(bundle, options, ranges, reference.check, remembers=True)
+    scout_worth.leave_out_unless_it_pays(cascade)
     memory.release_freed()  # loading frees tens of megabytes
     return cascade
 

@@ -28,6 +28,7 @@ class Run:
     steps: int
     device: torch.device
     on_step: Callable[[], None] = lambda: None
+    fine_tunes: bool = False  # with AdamW alone
 
     def create(self, factory: Callable[[], Network]) -> tuple[Network, torch.Generator]:
         with _global_seed_lock, torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
@@ -41,8 +42,9 @@ class Run:
 
     def optimise(self, network: Network, next_loss: Callable[[], Tensor], rate: float) -> Network:
         """Muon for the convolutions and AdamW for the rest, with a short warm-up and a linear fall to zero."""
-        muon = Muon((parameter for parameter in network.parameters() if parameter.ndim == 4), _WEIGHT_DECAY)
-        others = [parameter for parameter in network.parameters() if parameter.ndim != 4]
+        kernels = [] if self.fine_tunes else [parameter for parameter in network.parameters() if parameter.ndim == 4]
+        muon = Muon(kernels, _WEIGHT_DECAY)
+        others = [parameter for parameter in network.parameters() if self.fine_tunes or parameter.ndim != 4]
         adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True)
         network.train()
         for step in range(self.steps):

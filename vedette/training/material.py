@@ -131,7 +131,8 @@ def _check_classes(data: Dataset, classes: list[str], confuser_classes: list[str
 
 def _least_cuts(recipe: Recipe) -> int:
     guards = recipe.watchdog.autoencoder + recipe.watchdog.gate
-    return least_cuts(guards, True, recipe.scout.enabled or (recipe.members.count > 1 and recipe.fusion == "average"))
+    has_stages = recipe.members.count > 1 and recipe.fusion == "average"
+    return least_cuts(guards, True, has_stages or recipe.scout.enabled is not False)
 
 
 def _split(recipe: Recipe, known: Dataset, validation: Path | None, cross_validates: bool) -> tuple[Dataset, Dataset]:

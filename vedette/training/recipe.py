@@ -64,8 +64,9 @@ class WatchdogSettings(Settings, frozen=True):
 
 
 class ScoutSettings(Settings, frozen=True):
-    enabled: bool = True
+    enabled: bool | None = None  # by default, only for members made from scratch
     guards: bool = True  # the decoder and the gate share its trunk
+    student: str = "auto"  # on a backbone: or "none", a hub name or a folder
     width: Count = 32
     steps: Count | None = None
 
@@ -91,7 +92,7 @@ class Recipe(Settings, frozen=True):
     def is_symbiotic(self) -> bool:
         """The papers' variants, with one guard or with RMSE, stay separate tiers."""
         has_both = self.watchdog.autoencoder and self.watchdog.gate and self.watchdog.error == "ssim"
-        return self.scout.enabled and self.scout.guards and has_both
+        return self.scout.enabled is not False and self.scout.guards and has_both
 
     @property
     def separate_guards(self) -> WatchdogSettings:

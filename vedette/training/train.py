@@ -13,7 +13,7 @@ import torch
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from vedette.bundle import MANIFEST_NAME, Bundle, Manifest, StoredFile, store, store_arrays, writing
+from vedette.bundle import MANIFEST_NAME, SCOUT, Bundle, Manifest, StoredFile, store, store_arrays, writing
 from vedette.calibration import fitted_frames
 from vedette.calibration.calibrate import calibrate, change_keep
 from vedette.data import confusers
@@ -104,7 +104,9 @@ def _train_on_backbone(
     )
     inputs = training.frames, training.labels, training.classes, gathered.confusers, recipe.seed, trunk.fingerprint
     weights.claim(folder, weights.fingerprint(*inputs))
-    if before and _is_made_of(before, [*map(member_name, range(recipe.members.count)), "trunk", "distance"], recipe):
+    has_scout = bool(before and before.manifest.scout) if recipe.scout.enabled is None else recipe.scout.enabled
+    names = [*map(member_name, range(recipe.members.count)), "trunk", "distance", *[SCOUT] * has_scout]
+    if before and _is_made_of(before, names, recipe):
         return None
     old = old if old and earlier.take_features(old, folder, trunk, training.format.color) else None
     layers = old.manifest.backbone.layers if old and old.manifest.backbone else None
@@ -127,7 +129,7 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bu
         *(len(trainer.unfinished), len(trainer.checkpoints)),
     )
     names = [member_name(index) for index in range(recipe.members.count)]
-    scouts = [scout.checkpoint(folder, recipe).name] if recipe.scout.enabled else []
+    scouts = [scout.checkpoint(folder, recipe).name] if recipe.scout.enabled is not False else []
     if before and not trainer.unfinished and _is_made_of(before, [*names, *scouts], trainer.recipe):
         return None
 
@@ -158,7 +160,7 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bu
         highest_thresholds={"gate": _HIGHEST_GATE_THRESHOLD} if recipe.watchdog.gate else UNSET,
     )
     if scouts:
-        manifest = scout.with_scout(Bundle(folder, manifest), gathered, recipe, trainer.device)
+        manifest = scout.with_scout(Bundle(folder, manifest), gathered, recipe)
     return calibrate(Bundle(folder, manifest), gathered.calibration, keep=recipe.keep)
 
 

@@ -10,7 +10,7 @@ from vedette.bundle import Bundle, store
 from vedette.calibration.calibrate import calibrate, change_keep
 from vedette.data import signs
 from vedette.data.datasets import Dataset
-from vedette.engines import build, reference, tensorrt_graphs
+from vedette.engines import build, reference, scout_worth, tensorrt_graphs
 from vedette.errors import EngineError
 from vedette.evaluation.evaluate import Evaluation
 from vedette.evaluation.explanation import explain
@@ -96,3 +96,20 @@ def test_an_engine_that_gets_only_the_estimates_wrong_is_refused(bundle, demo_bu
 
 def test_tensorrt_gets_one_graph_for_the_guards_and_the_scout(bundle):
     assert list(tensorrt_graphs.derive(bundle, "int8")) == ["scout", "members-0-3"]
+
+
+@pytest.mark.parametrize(("own_s", "pays"), [(0.1, True), (0.95, False)])
+def test_a_scout_without_guards_is_left_out_where_it_does_not_pay(
+    bundle, tmp_path, monkeypatch, new_signs, own_s, pays
+):
+    plain, found = scouted(tmp_path / "bundle", has_guards=False), bundle.calibration
+    shutil.copy(bundle.folder / found.reference.name, plain.folder)
+    calibration = replace(found, exit_rule=None)
+    cascade = build.first_that_passes(Bundle(plain.folder, replace(plain.manifest, calibration=calibration)), EXACT)
+    assert min(scout_worth.seconds(cascade, cascade.scout)) > 0
+    monkeypatch.delenv("VEDETTE_STAGES")
+    monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path))
+    monkeypatch.setattr(scout_worth, "seconds", lambda *_: (own_s, 1.0))
+    scout_worth.leave_out_unless_it_pays(cascade)
+    assert any(each.label and not each.members for each in cascade.classify(new_signs.frames[:20])) == pays
+    assert (cascade.calibration.deciles == found.deciles) != pays

@@ -44,6 +44,10 @@ class Scout(Tier):
         found = bundle.manifest.calibration
         self.settler = Settler(found.scout_rule, found.thresholds) if found and found.scout_rule else None
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.settler or self.spec.checks)
+
     def score(self, batch: Batch, rows: Rows) -> Scores:
         *guards, logits, scores = self.engine(batch.read(self.spec.reads, rows))
         ssim = self.device.ssim(*guards[:2]) if guards else None  # queued before the first wait
@@ -56,7 +60,7 @@ class Scout(Tier):
         return {"ssim": self.device.download(ssim), "gate": self.device.download(guards[2])} if guards else {}
 
     def decide(self, batch: Batch, rows: Rows, outcome: Outcome) -> Rows:
-        if self.settler or self.spec.checks:
+        if not self.is_idle:
             rows = super().decide(batch, rows, outcome)
         if not self.settler:
             return rows

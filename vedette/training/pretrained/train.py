@@ -26,6 +26,7 @@ from vedette.training.pretrained import guards, heads, trial
 from vedette.training.pretrained.features import FeatureStore
 from vedette.training.pretrained.trunk import LAYERS, Trunk
 from vedette.training.recipe import Recipe
+from vedette.training.scout.add import with_scout
 from vedette.training.trainer import member_name
 
 log = logging.getLogger(__name__)
@@ -112,11 +113,16 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
         fitted_frames=fitted_frames.record(folder, training.frames),
         highest_thresholds=guarding.highest_thresholds,
     )
-    if not scores:
-        return calibrate(Bundle(folder, manifest), material.calibration, keep=recipe.keep)
-    rows = np.flatnonzero(folds[: len(material.calibration)] >= 0)
-    unseen = HeldOut(scores.fitted[rows], scores.unseen[rows], scores.sensitivity[rows], is_taught[rows])
-    return calibrate(Bundle(folder, manifest), training.take(rows), keep=recipe.keep, held_out=unseen)
+    known, unseen = material.calibration, None
+    if scores:
+        rows = np.flatnonzero(folds[: len(material.calibration)] >= 0)
+        known = training.take(rows)
+        unseen = HeldOut(scores.fitted[rows], scores.unseen[rows], scores.sensitivity[rows], is_taught[rows])
+    bundle = calibrate(Bundle(folder, manifest), known, keep=recipe.keep, held_out=unseen)
+    if not recipe.scout.enabled:
+        return bundle
+    scouted = with_scout(bundle, training.take(is_taught) if scores else training, recipe.scout, recipe.seed)
+    return calibrate(scouted, known, keep=recipe.keep, remeasure=True, held_out=unseen)
 
 
 def _fit(
