@@ -58,3 +58,14 @@ def test_calibrating_it_again_removes_the_pictures_that_it_held(tmp_path):
     assert not (new.arrays(new.calibration.reference)["frames"][:, None] == frames).all(axis=(2, 3, 4)).any()
     (earlier,) = new.earlier()
     assert vedette.load(restore(new, earlier.id).folder).bundle.calibration.thresholds == old.calibration.thresholds
+
+
+@pytest.mark.parametrize("name", ["format-1/exported", "format-2/weighted-fusion"])
+def test_a_track_of_one_picture_settles_on_that_picture_s_answer(name):
+    folder = Path(__file__).parent / name
+    frames = np.load(folder.parent / "frames.npz")["images"][::3]
+    with vedette.load(folder, "onnxruntime", "fp32") as cascade:
+        alone = [each.label for each in cascade.classify(frames)]
+        cascade.classify([vedette.Frame(frame, track=track) for track, frame in enumerate(frames)] * 60)
+        assert {each.track: each.label for each in cascade.take_events() if each.settled} == dict(enumerate(alone))
+    assert None in alone and any(alone)

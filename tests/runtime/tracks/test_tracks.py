@@ -91,6 +91,13 @@ def test_something_may_pass_in_front_but_not_stay(camera):
     assert [camera.see(STRANGE, shade=20).label for _ in range(3)] == ["stop", "stop", None]
 
 
+@pytest.mark.parametrize(("before", "after"), [(CLEAR, -1.0), (-1.9, CLEAR)])
+def test_a_score_that_wanders_across_the_threshold_leaves_a_settled_answer(camera, before, after):
+    camera.settle(before)
+    answers = {(each.label, each.settled) for each in (camera.see(after, shade=20) for _ in range(9))}
+    assert answers == {("stop" if before > 0 else None, True)}
+
+
 def test_a_change_of_light_costs_one_scoring(camera):
     frames = camera.settle(CLEAR)
     assert {camera.see(CLEAR, shade=200).settled for _ in range(9)} == {True} and camera.scored == frames + 1

@@ -70,7 +70,10 @@ class Track:
             return False
         alone = TrackEvidence(rule_of(bundle.calibration))
         alone.add(label, _score(decision, bundle))
-        if self.answer.label in (decision.label, alone.label if alone.is_accepted else None):
+        has_same_answer = self.answer.label in (decision.label, alone.label if alone.is_accepted else None)
+        # One object's score may wander across the threshold, but it keeps its likeliest label.
+        may_have_wandered = alone.label is not None and alone.label == self._evidence.label and not step.is_displaced
+        if has_same_answer or may_have_wandered:
             self._doubts = 0
             return False
         self._doubts += self.is_settled
