@@ -1,7 +1,13 @@
+import dataclasses
+import shutil
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from vedette.bundle import Bundle, store_arrays
 from vedette.calibration import object_rule
+from vedette.calibration.calibrate import change_keep
 from vedette.calibration.evidence import Evidence, Scored
 from vedette.runtime.cascade.outcome import Scorecard
 from vedette.runtime.tracks.evidence import TrackEvidence
@@ -51,3 +57,15 @@ def test_frames_that_were_left_out_count_as_lost_objects():
 @pytest.mark.parametrize("scores", [tracks(500, 0, frames=1), tracks(500, 0, frames=2), tracks(30, 0)])
 def test_single_pictures_or_too_few_tracks_give_no_rule(scores):
     assert object_rule.fit(evidence_of(scores), THRESHOLDS, 0.97) is None
+
+
+def test_a_bundle_s_keep_for_objects_follows_only_a_stated_keep(demo_bundle, tmp_path):
+    bundle = Bundle.open(shutil.copytree(demo_bundle, tmp_path / "bundle"))
+    evidence = Evidence.stored_in(bundle)
+    in_tracks = dataclasses.replace(evidence, groups=np.arange(len(evidence.groups)) // 5)
+    calibration = replace(bundle.calibration, scores=store_arrays(bundle.folder, "scores", **in_tracks.arrays()))
+    bundle = change_keep(Bundle(bundle.folder, replace(bundle.manifest, calibration=calibration)), "auto")
+    lenient = Bundle.open(bundle.folder).calibration.objects
+    assert lenient.keep >= 0.98 and change_keep(bundle, None).calibration.objects == lenient
+    strict = change_keep(bundle, 0.8).calibration.objects
+    assert strict.keep == 0.8 and strict.threshold > lenient.threshold

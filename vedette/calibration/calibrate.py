@@ -1,5 +1,6 @@
 """`vedette calibrate`: measure, fit, save."""
 
+import dataclasses
 from typing import Any
 
 import msgspec
@@ -75,8 +76,10 @@ def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
     return _saved_with_verdict(bundle, manifest, evidence, fitted)
 
 
-def change_keep(bundle: Bundle, keep: Keep, exit_budget: float | None = None, unknown: Pixels | None = None) -> Bundle:
-    """Fit again, on the known frames' scores that the bundle stores. With no `exit_budget`, it keeps its own."""
+def change_keep(
+    bundle: Bundle, keep: Keep | None, exit_budget: float | None = None, unknown: Pixels | None = None
+) -> Bundle:
+    """Fit again, on the known frames' scores that the bundle stores. A `keep` or `exit_budget` of None is its own."""
     evidence, own_budget = Evidence.stored_in(bundle), bundle.calibration.exit_budget
     if unknown is not None:
         evidence = against_unknown(bundle, _thinned(unknown))
@@ -86,7 +89,9 @@ def change_keep(bundle: Bundle, keep: Keep, exit_budget: float | None = None, un
     can_refit = evidence.known.prefixes or bundle.manifest.scout
     if budget != own_budget and exits_early(bundle.manifest, budget) and not can_refit:
         raise InputError(f"{bundle.folder} stores too little to fit early exit anew; give --known DATA")
-    fitted = fit(bundle.manifest, evidence, keep, budget)
+    fitted = fit(bundle.manifest, evidence, bundle.calibration.keep if keep is None else keep, budget)
+    if keep is None:  # objects may have a keep of their own
+        fitted = dataclasses.replace(fitted, object_rule=bundle.calibration.objects or None)
     manifest = replace(bundle.manifest, calibration=replace(bundle.calibration, **_fitted_fields(fitted)))
     return _saved_with_verdict(bundle, manifest, evidence, fitted)
 

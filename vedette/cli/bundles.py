@@ -146,8 +146,8 @@ def calibrate(
         if restore:
             calibrated = steps.restore(opened, restore)
         elif not known:
-            wanted = wanted if keep or youden or unknown else opened.calibration.keep
-            calibrated = steps.change_keep(opened, wanted, exit_budget, strangers)
+            is_stated = keep or youden or unknown
+            calibrated = steps.change_keep(opened, wanted if is_stated else None, exit_budget, strangers)
         else:
             calibrated = steps.calibrate(
                 opened,
