@@ -1,5 +1,6 @@
 import json
 import time
+from array import array
 
 import cv2
 import numpy as np
@@ -88,7 +89,7 @@ def tracked(frame_count, stream, scale=1):
     """With a known object, an unknown one, and one that has no track."""
     picture = scene().repeat(scale, 0).repeat(scale, 1)
     boxes = np.array(BOXES, np.float32) * scale
-    listed = [{"box": boxes[0], "track": np.int64(4)}, {"box": boxes[2], "track": "b"}, {"box": boxes[1]}]
+    listed = [{"box": boxes[0], "track": np.int64(4)}, {"box": boxes[2], "track": "b"}, {"box": array("f", boxes[1])}]
     return [vedette.Frame(picture, stream=stream, objects=listed)] * frame_count
 
 
@@ -144,3 +145,4 @@ def test_a_track_ends_when_nothing_more_comes(server, sockets_folder, open_socke
     while (event := read(events, 1)[0])["track"] != "alone":
         pass
     assert (event["cause"], event["status"], event["settled"]) == ("timeout", "accepted", False)
+    assert server.metric("vedette_tracks_total", status="accepted", cause="timeout") >= 1

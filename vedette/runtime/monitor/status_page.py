@@ -138,6 +138,7 @@ class _Metrics(Collector):
         received = self._server.received
         yield _counter("received", "Frames read", [], {(): received})
         yield _counter("decisions", "Frames decided", ["status", "reason"], decisions)
+        yield _counter("tracks", "Tracks that have settled or ended", ["status", "cause"], dict(tally.tracks))
         yield _gauge("in_flight", "Frames read and not yet decided", [], {(): received - sum(decisions.values())})
         yield _gauge("connections", "Open ZeroMQ connections", [], {(): self._server.connections})
         yield _gauge("connections_full", "1 while new connections must wait", [], {(): self._server.is_full})

@@ -33,6 +33,7 @@ class Histogram:
 class Tally:
     def __init__(self) -> None:
         self.decisions: Counter[tuple[str, str]] = Counter()  # by status and reason
+        self.tracks: Counter[tuple[str, str]] = Counter()  # their events, by status and cause
         self.reloads = {"ok": 0, "failed": 0}
         self.failed_reload: tuple[str, float] | None = None  # why and when, until one succeeds
         self.queued_s = Histogram((0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5))
@@ -90,7 +91,8 @@ class Tally:
             self.batch_frames.observe([len(scored)])
             self.members.observe([decision.members for decision in decisions if decision.members])
             self.settled_by_scout += sum(map(settled_by_scout, decisions))
-            self.drift.observe(decisions)
+            # Of a track, only the first and the doubtful frames are scored, which are no fair sample.
+            self.drift.observe([decision for decision in decisions if decision.track is None])
             for observe in self.observers:
                 observe(self.cascade.bundle, scored)
 

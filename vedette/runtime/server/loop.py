@@ -129,7 +129,7 @@ class Loop:
             self._turn_until(lambda: time.monotonic() > pause_ends_s, _RETRY_WAIT_MS)  # noqa: B023
         self.empty_queue()
         self._tracks.end_all()
-        self._events += self._tracks.take_events()
+        self._queue_track_events()
         self._answer()
         give_up_s = time.monotonic() + FAREWELL_S
         self._turn_until(lambda: not self._holds_decisions() or time.monotonic() > give_up_s, _RETRY_WAIT_MS)
@@ -186,8 +186,13 @@ class Loop:
             scored = scorer.decide(batch, self._tracks) if batch else ()
         self._unanswered = jobs
         self._batch = scored, now_s
-        self._events += self._tracks.take_events()  # only now, so that each follows the decision that caused it
+        self._queue_track_events()  # only now, so that each follows the decision that caused it
         return bool(jobs)
+
+    def _queue_track_events(self) -> None:
+        for event in self._tracks.take_events():
+            self._tally.tracks[event.status, event.cause] += 1
+            self._events.append(event)
 
     def _score_while_receiving(self, batch: list[Job]) -> Sequence[Answered]:
         self._scoring = True

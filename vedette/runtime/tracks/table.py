@@ -49,7 +49,7 @@ class Tracks:
                 pixels = bytearray().join([sighting.pixels or b"" for sighting, _ in due])
                 judged = judge(np.frombuffer(pixels, np.uint8).reshape(-1, *shape))
                 for (sighting, step), decision, label in zip(due, *judged, strict=True):
-                    sighting.decision = decision
+                    sighting.decision, decision.track = decision, sighting.track
                     if step and decision.status != "error":
                         sighting.answer = self._learn(sighting, step, label, bundle)
                     else:

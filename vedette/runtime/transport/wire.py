@@ -69,7 +69,7 @@ _echo_decoder = msgspec.json.Decoder(_Echo)
 
 
 def _as_builtin(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's, as detectors give
         return value.tolist()
     raise TypeError(f"it holds an object of type {type(value).__name__}")
 
