@@ -76,3 +76,15 @@ def test_consumer(server, pictures):
             assert consumer.stdout.readline().decode() == f"unknown on gate: refused by {decision.reason}\n"
         finally:
             consumer.kill()
+
+
+@pytest.mark.slow
+def test_tracked_signs(demo_bundle, tmp_path):
+    sign = signs.render(["stop"], 30, seed=4, size_px=128)[0]
+    sign = sign[sign.std(axis=(1, 2, 3)).argmax(), ..., ::-1]
+    writer = cv2.VideoWriter(str(tmp_path / "drive.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 10, (320, 320))
+    for left in range(80, 100, 4):
+        writer.write(cv2.copyMakeBorder(sign, 60, 132, left, 192 - left, cv2.BORDER_REPLICATE))
+    writer.release()
+    (line,) = lines_of("tracked_signs.py", demo_bundle, tmp_path / "drive.avi")
+    assert line.startswith("stop, best seen at 0.")
