@@ -45,8 +45,19 @@ Check = str
 Triple = tuple[float, float, float]
 """For the magnitude, the margin and the familiarity."""
 ENSEMBLE_CHECKS: tuple[Check, ...] = "magnitude", "confidence", "familiarity"
-Ranges = dict[str, tuple[float, float]]
-"""The lowest and highest value of each quantised tensor in one graph."""
+
+
+class Channels(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What each channel of a layer's input holds."""
+
+    lows: list[float]
+    highs: list[float]
+    means: list[float]
+    are_pixels: bool = False  # whether they only take the 256 evenly spaced values from low to high
+
+
+Ranges = dict[str, tuple[float, float] | Channels]
+"""The lowest and highest value of each quantised tensor in one graph. A layer whose input has none stays in FP32."""
 
 
 class StoredFile(msgspec.Struct, frozen=True):
@@ -110,6 +121,8 @@ class Calibration(msgspec.Struct, frozen=True):
     reference: StoredFile  # .npz: frames, with their FP32 scores and labels
     scores: StoredFile  # .npz: the known frames' scores, from which thresholds for any other share follow
     objects: ObjectRule | UnsetType = UNSET  # if the known frames came in enough tracks
+    # What floating-point engines add to their scores, so that thresholds which were set in INT8 keep the same frames.
+    float_offsets: dict[Check, float] | UnsetType = UNSET
     scout_rule: ScoutRule | UnsetType = UNSET
 
     @property

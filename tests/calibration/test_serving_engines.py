@@ -17,6 +17,7 @@ from vedette.engines import build, reference
 from vedette.engines.reference import Reference
 from vedette.errors import EngineError
 from vedette.export.passes import int8
+from vedette.export.passes.grids import extremes
 from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
 
@@ -146,7 +147,7 @@ def test_coarse_int8_is_refused_by_calibration_and_loading_alike(bundle, known_s
     honest = int8.quantise
 
     def quantise(model, ranges, style):
-        return honest(model, {name: (20 * low, 20 * high) for name, (low, high) in ranges.items()}, style)
+        return honest(model, {name: tuple(20 * np.array(extremes(each))) for name, each in ranges.items()}, style)
 
     monkeypatch.setattr(int8, "quantise", quantise)
     monkeypatch.setenv("VEDETTE_CACHE", str(tmp_path / "cache"))

@@ -70,6 +70,7 @@ def save(bundle: Bundle, measured: Measurements, fitted: Fit) -> Bundle:
         ranges=store(folder, "ranges", "json", msgspec.json.encode(measured.ranges)),
         reference=store_arrays(folder, "reference", **measured.reference.arrays()),
         scores=store_arrays(folder, "scores", **evidence.arrays()),
+        float_offsets=measured.float_offsets or msgspec.UNSET,
     )
     members = [bundle.manifest.members[index] for index in measured.member_order]
     manifest = replace(bundle.manifest, format_version=FORMAT_VERSION, members=members, calibration=calibration)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Manifest, Ranges
+from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Check, Manifest, Ranges
 from vedette.calibration import checks, exit_rule, fitted_frames, serving_engines, strangers, wrong_data
 from vedette.calibration.evidence import NO_LABEL, Evidence, Prefixes, Scored
 from vedette.calibration.held_out import HeldOut
@@ -35,6 +35,7 @@ class Measurements:
     engines: EngineOptions
     ranges: dict[str, Ranges]
     reference: Reference
+    float_offsets: dict[Check, float]
 
 
 def measure(
@@ -58,7 +59,7 @@ def measure(
 
     with serving_engines.choose(
         bundle, known.frames, truth, others, options, scored, anew=anew, store_frames=store_frames
-    ) as (cascade, ranges, reference):
+    ) as (cascade, ranges, reference, float_offsets):
         (card, votes), (unknown_card, unknown_votes) = scored(cascade)
         noise, _ = cascade.score(confusers.generate(known.frames, _GENERATED_FRAMES, seed=1, from_nothing=True))
 
@@ -79,7 +80,7 @@ def measure(
         max(auroc(card.scores[check], noise.scores[check]) for check in ENSEMBLE_CHECKS),
         len(known) - len(rows),
     )
-    return Measurements(evidence, order, cascade.options, ranges, reference)
+    return Measurements(evidence, order, cascade.options, ranges, reference, float_offsets)
 
 
 def against_unknown(bundle: Bundle, unknown: Pixels) -> Evidence:

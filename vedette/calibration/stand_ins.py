@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from vedette.calibration.ranges import SMALL_FRAME_PIXELS
 from vedette.engines.reference import Reference
 from vedette.images import Pixels
 from vedette.runtime.cascade.cascade import Cascade
@@ -16,8 +17,7 @@ from vedette.runtime.cascade.outcome import Rows, Scorecard
 _COLOURS = 256
 _BROOD = 32
 _PARENTS_PER_CHECK, _PARENT_CLASSES = 3, 6
-_BROODS = 12, 32  # for large frames, and for small ones
-_SMALL_FRAME_PIXELS = 64 * 64
+_BROODS = 2, 32  # for large frames, and for small ones
 _CANVAS_PIXELS = 256  # on a side; a larger frame is an enlarged painting
 _GOAL_QUANTILE = 0.9  # of the real frames' scores
 
@@ -35,16 +35,18 @@ def make(real: Reference, exact: Cascade, count: int, rng: Generator) -> Referen
     brood = [np.full(canvas_shape, rng.choice(palette), np.uint8) for _ in range(2 * _BROOD)]
     brood = [_retouch(canvas, canvas, palette, rng.integers(1, 24), rng) for canvas in brood]
     paintings: list[Pixels] = []
-    card = real.card.take(np.arange(0))
-    for _ in range(_BROODS[height * width <= _SMALL_FRAME_PIXELS]):
-        latest, _ = exact.score(as_frames(brood))
+    card, logits = real.card.take(np.arange(0)), []
+    for _ in range(_BROODS[height * width <= SMALL_FRAME_PIXELS]):
+        latest, votes = exact.score(as_frames(brood))
         finite = np.flatnonzero(np.isfinite(latest.table).all(axis=0))  # a user's model may divide by a flat frame
         paintings += [brood[row] for row in finite]
         card = Scorecard.join([card, latest.take(finite)])
+        logits.append(votes.mean().logits[finite])
         couples = rng.choice(_fittest(card, real), (_BROOD, 2))
         brood = [_retouch(paintings[one], paintings[other], palette, rng.integers(1, 3), rng) for one, other in couples]
     chosen = rng.permutation(_nearest(card, real, count))
-    return Reference(as_frames([paintings[row] for row in chosen]), card.take(chosen), real.spreads, True)
+    frames = as_frames([paintings[row] for row in chosen])
+    return Reference(frames, card.take(chosen), real.spreads, True, np.concatenate(logits)[chosen])
 
 
 def _fittest(card: Scorecard, real: Reference) -> Rows:

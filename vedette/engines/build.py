@@ -42,6 +42,8 @@ def open_cascade(folder: Path, options: EngineOptions) -> Cascade:
     ranges = bundle.ranges() if int8_is_allowed else None
     cascade = first_that_passes(bundle, options, ranges, reference.check, remembers=True)
     scout_worth.leave_out_unless_it_pays(cascade)
+    if cascade.options.precision != "int8":
+        cascade.ensemble.offsets = bundle.calibration.float_offsets or {}
     memory.release_freed()  # loading frees tens of megabytes
     return cascade
 

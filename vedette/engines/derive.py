@@ -22,7 +22,9 @@ from vedette.runtime.cascade.ensemble import stage_name
 
 def network(bundle: Bundle, stored: StoredFile) -> onnx.ModelProto:
     """A stored graph, made to take the bundle's frames if it has a size of its own."""
-    return rewrites.fed_from(graphs.parse(bundle.read(stored)), bundle.manifest.frame.shape)
+    model = graphs.parse(bundle.read(stored))
+    rewrites.join_hard_swishes(model)
+    return rewrites.fed_from(model, bundle.manifest.frame.shape)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,9 @@ class Derivation:
 
     @cached_property
     def _can_group(self) -> bool:
+        members = self.bundle.manifest.members
+        if self.precision == "int8" and any(int8.has_channels(self.ranges[each.name]) for each in members):
+            return False
         return self.members_per_group > 1 and group(self._members) is not None
 
     @cached_property

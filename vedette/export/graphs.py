@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ from vedette.errors import BundleError
 OPSET = 19  # the first with FP16 Q/DQ scales, and within what TensorRT 10.3 parses
 IR_VERSION = 9
 INPUT_NAME = "frames"
+_MOST_SHAPE_VALUES = 64
 
 
 def parse(content: bytes) -> onnx.ModelProto:
@@ -42,6 +45,25 @@ def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
+def readers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
+    """The nodes that read each tensor. Any other name has none."""
+    found = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            found[name].append(node)
+    return found
+
+
+def leading_to(nodes: Iterable[onnx.NodeProto], names: Iterable[str]) -> list[onnx.NodeProto]:
+    """Those of the ordered nodes that these tensors depend on."""
+    needed, live = set(names), []
+    for node in reversed(list(nodes)):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            live.append(node)
+    return live[::-1]
+
+
 def assemble(
     nodes: Iterable[onnx.NodeProto],
     values: dict[str, NDArray[Any]],
@@ -50,16 +72,12 @@ def assemble(
 ) -> onnx.ModelProto:
     """A model from ordered nodes, without the nodes and constants that no output depends on."""
     outputs = list(outputs)
-    needed = {output.name for output in outputs}
-    live = []
-    for node in reversed(list(nodes)):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            live.append(node)
+    live = leading_to(nodes, (output.name for output in outputs))
+    needed = {name for node in live for name in node.input} | {output.name for output in outputs}
     initializers = [
         numpy_helper.from_array(np.asarray(value), name) for name, value in values.items() if name in needed
     ]
-    graph = helper.make_graph(live[::-1], "vedette", list(inputs), outputs, initializers)
+    graph = helper.make_graph(live, "vedette", list(inputs), outputs, initializers)
     for node in graph.node:
         node.name = node.output[0]
         node.ClearField("doc_string")
@@ -134,8 +152,15 @@ def row_shape(value: ir.Value) -> tuple[Any, ...]:
 
 
 def tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
-    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    return {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
+    """Of all but the constants. Weights are only declared, since inference copies its model twice."""
+    source = model.graph
+    small = [each for each in source.initializer if math.prod(each.dims) <= _MOST_SHAPE_VALUES]
+    large = [each for each in source.initializer if math.prod(each.dims) > _MOST_SHAPE_VALUES]
+    inputs = [*source.input, *(helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in large)]
+    light = helper.make_graph(source.node, "types", inputs, source.output, small, value_info=source.value_info)
+    light_model = helper.make_model(light, opset_imports=model.opset_import, ir_version=model.ir_version)
+    graph = onnx.shape_inference.infer_shapes(light_model, data_prop=True).graph
+    return {value.name: value.type.tensor_type for value in (*source.input, *graph.value_info, *graph.output)}
 
 
 def batch_value(name: str, element_type: int, *sizes: int) -> onnx.ValueInfoProto:

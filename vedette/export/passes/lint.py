@@ -1,6 +1,5 @@
 """TensorRT's rules for explicit INT8. Its builder lets several breaches through, and may then compute nonsense."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +14,7 @@ from vedette.export import graphs
 _OPSETS = range(13, 21)  # from the first with per-channel scales to the last that TensorRT 10.3 parses
 _FIRST_OPSET_WITH_HALF_SCALES = 19
 _GROUP_CHANNEL_MULTIPLE = 4
-_LAYERS = {"Conv", "ConvTranspose", "Gemm"}
+_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _UNSUPPORTED = {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
 
 
@@ -34,10 +33,7 @@ class _Linter:
         self.types = {name: kind.elem_type for name, kind in graphs.tensor_types(model).items()}
         self.types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
         self.writers = {name: node for node in self.nodes for name in node.output}
-        self.readers = defaultdict(list)
-        for node in self.nodes:
-            for name in node.input:
-                self.readers[name].append(node)
+        self.readers = graphs.readers(model.graph)
 
     def problems(self) -> Iterator[str]:
         if self.opset not in _OPSETS:
@@ -94,7 +90,7 @@ class _Linter:
         if kernel is None or (weights := self._weights(kernel)) is None:
             return
         settings = graphs.attributes(node)
-        output_axis = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0 if settings.get("transB") else 1}[node.op_type]
+        output_axis = 0 if node.op_type == "Conv" or settings.get("transB") else 1
         if np.size(self.constants.get(kernel.input[1], 1)) > 1 and self._axis(kernel) % weights.ndim != output_axis:
             yield f"has weight scales along axis {self._axis(kernel)}; expected {output_axis}, the output channels"
         if (groups := settings.get("group", 1)) > 1:

@@ -11,6 +11,8 @@ from vedette.export import graphs
 from vedette.runtime.backends.base import FrameShape
 from vedette.runtime.backends.onnx_input import input_row
 
+RESIZE_PREFIX = "resize/"
+
 
 def crop_padded_taps(model: onnx.ModelProto) -> onnx.ModelProto:
     """Drop the rows and columns of each kernel that only ever see padding. The result is exact.
@@ -43,6 +45,18 @@ def crop_padded_taps(model: onnx.ModelProto) -> onnx.ModelProto:
     return graphs.assemble(model.graph.node, values, model.graph.input, model.graph.output)
 
 
+def join_hard_swishes(model: onnx.ModelProto) -> None:
+    """x · HardSigmoid(x) becomes one operator, in place. OpenVINO fuses that into a convolution, and not the two."""
+    gates = {node.output[0]: node for node in model.graph.node if node.op_type == "HardSigmoid"}
+    for node in model.graph.node:
+        gate = next((gates[name] for name in node.input if name in gates), None)
+        if node.op_type == "Mul" and gate and gate.input[0] in node.input:
+            given = graphs.attributes(gate)
+            if np.allclose([given.get("alpha", 0.2), given.get("beta", 0.5)], [1 / 6, 0.5]):
+                node.op_type = "HardSwish"
+                node.input.remove(gate.output[0])
+
+
 def with_rmse(autoencoder: onnx.ModelProto) -> onnx.ModelProto:
     """The autoencoder with one output, 1 − RMSE / 255, in place of its two images."""
     build = graphs.Builder(graphs.editable(autoencoder), "rmse/")
@@ -63,7 +77,7 @@ def fed_from(model: onnx.ModelProto, frame_shape: FrameShape) -> onnx.ModelProto
     casts = graph.inputs[0].consumers()
     if row[2:] != frame_shape[2:] or any(cast.op_type != "Cast" for cast in casts):
         raise BundleError(f"a graph takes frames of {row}, which cannot be made from the bundle's {frame_shape}")
-    build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, frame_shape, "resize/")
+    build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, frame_shape, RESIZE_PREFIX)
     planes = build("Transpose", build("Cast", build.graph.inputs[0], to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
     down, across = (area_weights(frame_shape[axis], row[axis]) for axis in (0, 1))
     resized = build("MatMul", down, build("MatMul", planes, across.T.copy()))

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
-from vedette.bundle import Bundle, TierSpec
+import numpy as np
+
+from vedette.bundle import Bundle, Check, TierSpec
 from vedette.runtime.backends.base import Device, Engine
 from vedette.runtime.cascade.early_exit import EarlyExit
 from vedette.runtime.cascade.fusion import Fusion, Votes, summarise
@@ -11,6 +13,7 @@ from vedette.runtime.cascade.outcome import Outcome, Rows
 from vedette.runtime.cascade.tier import Batch
 
 _STAGE_PREFIX = "members-"
+SHIFTABLE = "magnitude", "familiarity"
 
 
 def stage_name(start: int, stop: int) -> str:
@@ -25,6 +28,7 @@ class Ensemble:
     ) -> None:
         self.spec = spec
         self.fusion = Fusion(bundle)
+        self.offsets: Mapping[Check, float] = {}  # added to those of the SHIFTABLE scores that it names
         self._stages = [engine for name, engine in engines.items() if name.startswith(_STAGE_PREFIX)]
         self._device = device
         self._early_exit = EarlyExit.of(bundle) if exits_early else None
@@ -55,4 +59,8 @@ class Ensemble:
         outcome.conclude(rows, *summarise(self.fusion(votes)), votes.members)
 
     def _run(self, stage: Engine, batch: Batch, rows: Rows) -> Votes:
-        return Votes(*map(self._device.download, stage(batch.read(self.spec.reads, rows))))
+        votes = Votes(*map(self._device.download, stage(batch.read(self.spec.reads, rows))))
+        if not self.offsets:
+            return votes
+        magnitude, familiarity = (np.float32(self.offsets.get(check, 0)) for check in SHIFTABLE)
+        return Votes(votes.logits, votes.magnitudes + magnitude, votes.closeness + familiarity)
