@@ -13,9 +13,8 @@ from vedette.engines.derive import network
 from vedette.export import graphs
 from vedette.export.passes import grids, int8, rewrites
 from vedette.images import Pixels
-from vedette.runtime.backends.base import Backend, Int8Style
+from vedette.runtime.backends.base import SMALL_FRAME_PIXELS, Backend, Int8Style
 
-SMALL_FRAME_PIXELS = 64 * 64
 _BATCH_VALUES = 32 * 32 * 32 * 3
 _FRAMES = 256
 _FRAME_PERCENTILE = 99  # one odd frame in a hundred may clip, rather than coarsen the grid for all

@@ -16,13 +16,12 @@ from vedette.bundle import Bundle, Check, Ranges
 from vedette.calibration import checks, int8_loss, stand_ins
 from vedette.calibration.int8_loss import Pair
 from vedette.calibration.int8_plans import Plans
-from vedette.calibration.ranges import SMALL_FRAME_PIXELS
 from vedette.engines import build, reference
 from vedette.engines.reference import Noise, Reference
 from vedette.errors import EngineError
 from vedette.images import Pixels
 from vedette.runtime import backends
-from vedette.runtime.backends.base import EngineOptions
+from vedette.runtime.backends.base import SMALL_FRAME_PIXELS, EngineOptions
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import Votes
 from vedette.runtime.cascade.outcome import Rows, Scorecard

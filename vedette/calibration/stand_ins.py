@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from vedette.calibration.ranges import SMALL_FRAME_PIXELS
 from vedette.engines.reference import Reference
 from vedette.images import Pixels
+from vedette.runtime.backends.base import SMALL_FRAME_PIXELS
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.outcome import Rows, Scorecard
 

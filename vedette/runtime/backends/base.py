@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 Precision = Literal["int8", "fp16", "fp32"]
 FrameShape = tuple[int, int, int]  # height, width, channels
 Tensor = Any
+SMALL_FRAME_PIXELS = 64 * 64  # up to the papers' sizes, a frame costs about as much as a call
 
 Engine = Callable[[Tensor], Sequence[Tensor]]
 """Runs one graph on a batch. The outputs are valid until the same engine runs again."""
