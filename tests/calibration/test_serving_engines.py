@@ -1,5 +1,6 @@
 """The reference that calibration stores: what it gives away, what it covers, and what it catches."""
 
+import dataclasses
 import shutil
 
 import cv2
@@ -14,12 +15,14 @@ from vedette.calibration import stand_ins
 from vedette.calibration.calibrate import calibrate
 from vedette.data.datasets import Dataset
 from vedette.engines import build, reference
-from vedette.engines.reference import Reference
+from vedette.engines.reference import Noise, Reference
 from vedette.errors import EngineError
 from vedette.export.passes import int8
 from vedette.export.passes.grids import extremes
 from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
+from vedette.runtime.cascade.ensemble import Ensemble
+from vedette.runtime.cascade.fusion import Votes
 
 
 def calibrated(folder, known_signs, **settings):
@@ -174,3 +177,45 @@ def test_no_threshold_s_value_can_make_loading_refuse_what_calibration_approved(
     calibration = replace(bundle.calibration, thresholds=crowded)
     cascade.bundle = Bundle(bundle.folder, replace(bundle.manifest, calibration=calibration))
     assert reference.check(cascade) == approved
+
+
+def test_thresholds_hold_in_fp32_when_int8_shifts_a_score_and_a_noisy_guard_stays_in_fp32(
+    bundle_copy, known_signs, monkeypatch
+):
+    def in_int8(compiled, *outputs):
+        if b"probability" in compiled:
+            return [outputs[0] / 2]
+        return [*outputs[:2], outputs[2] - 0.25] if b"magnitudes" in compiled else outputs
+
+    spoil(monkeypatch, b"QuantizeLinear", in_int8)
+    found = calibrated(bundle_copy, known_signs, remeasure=True)
+    assert found.calibration.precision == "int8" and found.calibration.float_offsets.keys() == {"familiarity"}
+    assert [name for name, each in found.ranges().items() if not each] == [found.manifest.gate.name]
+    narrow, exact = (vedette.load(bundle_copy, "onnxruntime", each) for each in ("int8", "fp32"))
+    reference.check(exact)  # as `vedette build` does, after loading
+
+    def kept(cascade):
+        return np.mean([each.status == "accepted" for each in cascade.decide(known_signs[0][1::4])])
+
+    assert kept(exact) == pytest.approx(kept(narrow), abs=0.01)
+    exact.ensemble.offsets = {}
+    assert kept(exact) > kept(narrow) + 0.01
+
+
+def test_limits_follow_int8_s_noise_and_still_catch_faults(bundle, monkeypatch):
+    stored, rng = Reference.of_bundle(bundle), np.random.default_rng(0)
+    noisy = dataclasses.replace(stored, int8_noise=Noise(np.full(len(stored.spreads), 0.12)))
+    narrow, exact = (vedette.load(bundle.folder, "onnxruntime", each) for each in ("int8", "fp32"))
+
+    def check(cascade, against, error_spreads):
+        def rough(batch, rows):
+            votes, size = Ensemble.votes(cascade.ensemble, batch, rows), error_spreads * stored.spreads[-1]
+            return Votes(votes.logits, votes.magnitudes, votes.closeness + rng.choice([-size, size], (len(rows), 1)))
+
+        monkeypatch.setattr(cascade.ensemble, "votes", rough)
+        reference.check(cascade, against)
+
+    check(narrow, noisy, 0.2)
+    for refused in ((narrow, stored, 0.2), (exact, noisy, 0.2), (narrow, noisy, 0.4)):
+        with pytest.raises(EngineError, match="its familiarity scores"):
+            check(*refused)

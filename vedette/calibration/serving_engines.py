@@ -180,7 +180,7 @@ def _with_headroom(offered: Reference, cascade: Cascade) -> Reference:
     if cascade.options.precision == "int8":
         scores = _MEAN_PER_MEDIAN * np.median(offered.errors(actual), axis=1)
         logits = float(np.sqrt(np.square(offered.logit_errors(votes)).mean(axis=0)).max())
-        noise = Noise(scores.clip(max=_MOST_REFERENCE_NOISE), min(logits, _MOST_REFERENCE_NOISE))
+        noise = Noise(scores.clip(max=_MOST_REFERENCE_NOISE), logits)
         offered = dataclasses.replace(offered, int8_noise=noise)
     limited = offered.suited_to(cascade)
     errors = np.where(limited.relabelled(actual), np.inf, limited.errors(actual))

@@ -15,7 +15,7 @@ from vedette.storage import read_cached, write_cached
 log = logging.getLogger(__name__)
 
 # FP32 around the INT8 layers: a graph with FP16 scales is reported to build on Thor and not on Orin
-# (github.com/NVIDIA/TensorRT/issues/4832), and little is left outside the convolutions to speed up.
+# (github.com/NVIDIA/TensorRT/issues/4832). Where much is left outside them, FP16 wins the race.
 INT8_STYLE = Int8Style(unsigned=False, every_output=False)
 
 _WORKSPACE_BYTES = 1 << 30  # the default is all of the GPU's memory, which on a Jetson is also the system's
