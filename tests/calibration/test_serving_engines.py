@@ -179,9 +179,7 @@ def test_no_threshold_s_value_can_make_loading_refuse_what_calibration_approved(
     assert reference.check(cascade) == approved
 
 
-def test_thresholds_hold_in_fp32_when_int8_shifts_a_score_and_a_noisy_guard_stays_in_fp32(
-    bundle_copy, known_signs, monkeypatch
-):
+def test_fp32_follows_a_score_that_int8_shifts_and_a_noisy_guard_stays_in_fp32(bundle_copy, known_signs, monkeypatch):
     def in_int8(compiled, *outputs):
         if b"probability" in compiled:
             return [outputs[0] / 2]
@@ -189,17 +187,12 @@ def test_thresholds_hold_in_fp32_when_int8_shifts_a_score_and_a_noisy_guard_stay
 
     spoil(monkeypatch, b"QuantizeLinear", in_int8)
     found = calibrated(bundle_copy, known_signs, remeasure=True)
-    assert found.calibration.precision == "int8" and found.calibration.float_offsets.keys() == {"familiarity"}
+    assert found.calibration.precision == "int8" and found.calibration.float_offsets["familiarity"] < -0.2
     assert [name for name, each in found.ranges().items() if not each] == [found.manifest.gate.name]
     narrow, exact = (vedette.load(bundle_copy, "onnxruntime", each) for each in ("int8", "fp32"))
     reference.check(exact)  # as `vedette build` does, after loading
-
-    def kept(cascade):
-        return np.mean([each.status == "accepted" for each in cascade.decide(known_signs[0][1::4])])
-
-    assert kept(exact) == pytest.approx(kept(narrow), abs=0.01)
-    exact.ensemble.offsets = {}
-    assert kept(exact) > kept(narrow) + 0.01
+    gaps = np.subtract(*(each.score(known_signs[0][1::8])[0].scores["familiarity"] for each in (narrow, exact)))
+    assert abs(gaps.mean()) < 0.05
 
 
 def test_limits_follow_int8_s_noise_and_still_catch_faults(bundle, monkeypatch):

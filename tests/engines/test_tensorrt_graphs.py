@@ -61,7 +61,7 @@ def test_every_graph_builds(rtx, bundle, precision):
 
 def test_transformer_and_mobile_layers_build_at_every_precision(rtx, tmp_path):
     modern, frames = modern_network.export(tmp_path), mixed_frames(20)
-    measured, logits = ranges.measure(modern, frames, frames, OnnxRuntimeBackend), {}
+    measured, logits = ranges.measure(modern, frames, OnnxRuntimeBackend), {}
     for precision in ("fp32", "int8", "fp16"):
         graph = engine_graphs(modern, precision, INT8_STYLE, measured)["members-0-1"]
         assert build_engine(rtx, graph, (1, 8), None)

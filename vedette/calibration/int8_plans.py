@@ -21,7 +21,7 @@ class Plans:
     def __init__(self, bundle: Bundle, known: Pixels, others: Pixels, backend: type[Backend]) -> None:
         log.info("measuring INT8 ranges")
         self._bundle, self._known, self._others, self._backend = bundle, known, others, backend
-        self.ranges = ranges.measure(bundle, known, others, backend)
+        self.ranges = ranges.measure(bundle, known, backend, others)
         self._finer = self._for_the_ensemble()
 
     def advance(self, failed: Check) -> bool:

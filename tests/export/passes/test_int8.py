@@ -30,7 +30,7 @@ def model(bundle):
 
 @pytest.fixture(scope="module")
 def measured(bundle, mixed_frames):
-    (found,) = ranges.measure(bundle, mixed_frames[:48], mixed_frames[48:64], OnnxRuntimeBackend).values()
+    (found,) = ranges.measure(bundle, mixed_frames[:48], OnnxRuntimeBackend, mixed_frames[48:64]).values()
     return found
 
 
