@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -74,12 +75,7 @@ def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) 
     if keep == "auto":
         chosen = _fewest_errors(alternatives) if alternatives else fitter.choice(fitter.highest_keep)
     else:
-        chosen = fitter.choice(fitter.youden_keep() if keep == "youden" else keep)
-        if (1 - chosen.kept.mean()) > _BROKEN_PROMISE * (1 - chosen.keep) and chosen.keep > fitter.highest_keep:
-            raise InputError(
-                f"the {fitter.frames:,} frames show only {len(np.unique(evidence.groups)):,} distinct pictures, too few"
-                f" to keep {100 * chosen.keep:g}% of new ones; add others or use --keep {fitter.highest_keep:g}"
-            )
+        chosen = fitter.stated(fitter.youden_keep() if keep == "youden" else keep)
 
     scores = evidence.known.card.scores
     promised_cuts = math.floor((1 - chosen.keep) * (fitter.frames + 1) + 1e-6)
@@ -94,6 +90,15 @@ def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) 
         fitter.rules(chosen, exit_budget) if fitter.exits_early else Rules(None, None),
         object_rule.fit(evidence, chosen.thresholds, object_keep),
     )
+
+
+def choices(manifest: Manifest, evidence: Evidence, keeps: Iterable[float], exit_budget: float) -> list[Choice]:
+    """What `fit` would choose for each of these keeps, without those that it would refuse."""
+    fitter, found = _Fitter(manifest, evidence, exits_early(manifest, exit_budget)), []
+    for keep in keeps:
+        with suppress(InputError):
+            found.append(fitter.stated(keep))
+    return found
 
 
 def _fewest_errors(choices: list[Choice]) -> Choice:
@@ -120,6 +125,15 @@ class _Fitter:
         found = thresholds.by_cuts(self.scores, self.shares, cuts)
         kept = thresholds.kept_when_held_out(self.scores, self.shares, cuts, self.evidence.groups)
         return Choice(keep, cuts, found, kept, self._lookalikes_accepted(found))
+
+    def stated(self, keep: float) -> Choice:
+        chosen = self.choice(keep)
+        if (1 - chosen.kept.mean()) > _BROKEN_PROMISE * (1 - keep) and keep > self.highest_keep:
+            raise InputError(
+                f"the {self.frames:,} frames show only {len(np.unique(self.evidence.groups)):,} distinct pictures, too"
+                f" few to keep {100 * keep:g}% of new ones; add others or use --keep {self.highest_keep:g}"
+            )
+        return chosen
 
     def youden_keep(self) -> float:
         if not self.evidence.unknown:

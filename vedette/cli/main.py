@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli import bundles, demo, doctor, explain, export, measure, scout, service, sort, stream
+from vedette.cli import bundles, compare, demo, doctor, explain, export, measure, scout, service, sort, stream
 from vedette.errors import VedetteError
 
 _EXTRAS = dict.fromkeys(
@@ -47,6 +47,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "watch": service.watch,
     "keys": service.keys,
     "eval": measure.evaluate,
+    "compare": compare.compare,
     "bench": measure.bench,
     "inspect": measure.inspect,
     "doctor": doctor.doctor,

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli.options import AsJson, BackendName, BundlePath, EarlyExit, PrecisionName
-from vedette.cli.tables import print_json, print_table
+from vedette.cli.options import AsJson, BackendName, BundlePath, EarlyExit, PrecisionName, TestKnown, TestUnknown
+from vedette.cli.tables import print_json, print_table, print_titled, print_warnings
 from vedette.cli.verdict import print_verdict
 
 _CLASSES_LISTED = 50
+_ROWS_LISTED = 12
 
 
 def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
@@ -66,33 +67,40 @@ def inspect(bundle: BundlePath, as_json: AsJson = False) -> None:
 
 def evaluate(
     bundle: BundlePath,
-    known: Annotated[Path, typer.Option(metavar="DATA", help="Labelled frames of the bundle's classes.")],
-    unknown: Annotated[list[Path], typer.Option(metavar="DATA", help="Frames that should be rejected. Repeatable.")],
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,
+    known: TestKnown,
+    unknown: TestUnknown = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts and every mistake.")
+    ] = None,
     as_json: AsJson = False,
     backend: BackendName = None,
     precision: PrecisionName = None,
     early_exit: EarlyExit = True,
 ) -> None:
-    """Measure accuracy and rejection on frames that were not used to train or calibrate."""
-    from vedette.data import datasets, large_arrays
+    """Measure accuracy and rejection, and what other keeps would give, on frames that the bundle has not seen."""
+    import msgspec
+
     from vedette.engines import build
-    from vedette.evaluation.evaluate import Evaluation, rows
+    from vedette.evaluation import findings, tables
+    from vedette.evaluation.evaluate import Evaluation
+    from vedette.evaluation.frame_sets import FrameSets
+
+    if report:
+        from vedette.evaluation.report import write  # now, so that a missing extra does not waste the run
 
     with build.load(bundle, backend, precision, early_exit=early_exit) as cascade:
-        frame_format = cascade.bundle.manifest.frame
-        others = large_arrays.concatenate([datasets.load(path, frame_format).frames for path in unknown])
-        evaluation = Evaluation(cascade, datasets.load(known, frame_format, ["test", "val"]), others)
+        sets = FrameSets(known, unknown or [], cascade.bundle.manifest.frame)
+        evaluation = Evaluation(cascade, sets.known, sets.unknown)
+    summary, found = evaluation.summary(), findings.of(evaluation, sets)
     if report:  # first, so that a closed pipe does not cost it
-        from vedette.evaluation.report import write
-
-        write(evaluation, report)
+        write(evaluation, sets, summary, found, report)
     if as_json:
-        print_json(evaluation.summary())
+        print_json(msgspec.structs.asdict(summary) | msgspec.structs.asdict(found))
     else:
-        headline, table = rows(evaluation.summary())
-        print_table(headline)
-        print_table(table[1:], table[0])
+        print_table(tables.headline(summary))
+        for table in (tables.keeps(found), *tables.details(summary, found)):
+            print_titled(table, _ROWS_LISTED)
+    print_warnings(found.warnings)
 
 
 def bench(

@@ -22,6 +22,12 @@ MaxBatch = Annotated[
     int | None,
     typer.Option("--max-batch", min=1, help="The most frames in one batch. By default, what suits the device."),
 ]
+TestKnown = Annotated[
+    Path, typer.Option("--known", metavar="DATA", help="Labelled frames. Other classes among them count as unknown.")
+]
+TestUnknown = Annotated[
+    list[Path] | None, typer.Option("--unknown", metavar="DATA", help="Frames that should be rejected. Repeatable.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Keys = Annotated[Path | None, typer.Option(metavar="DIR", help="This machine's folder from `vedette keys`.")]
 Insecure = Annotated[bool, typer.Option("--insecure", help="Allow a bind beyond loopback without keys.")]

@@ -1,7 +1,9 @@
 """`vedette eval`: run known and unknown frames through a cascade, and measure it."""
 
+import time
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -28,13 +30,13 @@ class Summary(msgspec.Struct):
     known_frames: int
     unknown_frames: int
     accuracy: float  # of the whole ensemble's label, on every known frame
-    cascade: Separation  # from sweeping `keep`
-    unguarded: Separation  # the same, without the autoencoder and the gate
+    cascade: Separation | None  # from sweeping `keep`; None with no unknown frames
+    unguarded: Separation | None  # the same, without the autoencoder and the gate
     by_check: dict[str, Separation]  # each score alone
     # As served: with the bundle's thresholds, and early exit unless it was turned off.
     knowns_kept: float
     accuracy_when_kept: float | None
-    unknowns_accepted: float
+    unknowns_accepted: float | None
     knowns_rejected_by: dict[str, int]
     unknowns_rejected_by: dict[str, int]
     members_per_known_frame: float
@@ -55,7 +57,15 @@ def strictness_survived(
     return np.where(survived > 0, survived, np.min(margins, axis=0))
 
 
+class Rates(NamedTuple):
+    knowns_kept: float
+    accuracy_when_kept: float | None
+    unknowns_accepted: float | None
+
+
 class Evaluation:
+    """A frame of `known` whose class the bundle lacks counts as unknown. There may be no unknown frames."""
+
     def __init__(self, cascade: Cascade, known: Dataset, unknown: Pixels) -> None:
         self.bundle = bundle = cascade.bundle
         self.backend, self.precision = str(cascade.options.backend), str(cascade.options.precision)
@@ -63,9 +73,12 @@ class Evaluation:
         self.frames = large_arrays.concatenate([known.frames, unknown])
         self.truth = np.r_[_labels_in(bundle.manifest.classes, known), np.full(len(unknown), -1)]
         self.is_known = self.truth >= 0
+        self.has_unknowns = not self.is_known.all()
         self.complete, self.votes = finite_scores(cascade, self.frames)
+        began_s = time.perf_counter()
         self.served = cascade.judge(self.frames, bundle.calibration.thresholds)
-        self.is_right = self.complete.labels == self.truth
+        self.frames_per_s = len(self.frames) / (time.perf_counter() - began_s)
+        self.is_right = self.is_known & (self.complete.labels == self.truth)
         self.checks = list(bundle.calibration.thresholds)
         stored = bundle.arrays(bundle.calibration.scores)["scores"]
         self._calibration_scores = dict(zip(bundle.manifest.checks, stored, strict=True))
@@ -85,17 +98,27 @@ class Evaluation:
     def measure(self, scores: NDArray[np.generic]) -> Separation:
         return separation(scores, self.is_known, self.is_right)
 
-    def by_members(self, members: int) -> tuple[float, Separation]:
-        """Accuracy, and the separation of the last check, when only the first members are averaged."""
+    def by_members(self, members: int) -> tuple[float, float | None]:
+        """Accuracy, and the AUROC of the last check, when only the first members are averaged."""
         labels, statistics = summarise(self.votes[:, :members].mean())
-        is_right = labels == self.truth
-        scores = scores_of(statistics)[self.checks[-1]]
-        return float(is_right[self.is_known].mean()), separation(scores, self.is_known, is_right)
+        accuracy = float((labels == self.truth)[self.is_known].mean())
+        return accuracy, self.measure(scores_of(statistics)[self.checks[-1]]).auroc if self.has_unknowns else None
+
+    def rates(self, answers: NDArray[np.intp]) -> Rates:
+        kept = self.is_known & (answers >= 0)
+        return Rates(
+            float(kept.sum() / self.is_known.sum()),
+            float((self.truth == answers)[kept].mean()) if kept.any() else None,
+            float((answers[~self.is_known] >= 0).mean()) if self.has_unknowns else None,
+        )
+
+    def names_of(self, labels: NDArray[np.integer]) -> NDArray[np.object_]:
+        """None for -1."""
+        return np.array([*self.bundle.manifest.classes, None], object)[labels]
 
     def summary(self) -> Summary:
         known, answers = self.is_known, self.served.answers
-        kept = known & (answers >= 0)
-        measured = {name: self.measure(scores) for name, scores in self.curves.items()}
+        measured = {name: self.measure(scores) for name, scores in self.curves.items()} if self.has_unknowns else {}
         by_scout = (self.served.members == 0) & np.isfinite(self.served.scores[-1])
 
         def rejected_by(rows: NDArray[np.bool_]) -> dict[str, int]:
@@ -109,12 +132,10 @@ class Evaluation:
             known_frames=int(known.sum()),
             unknown_frames=int((~known).sum()),
             accuracy=float(self.is_right[known].mean()),
-            cascade=measured.pop("cascade"),
-            unguarded=measured.pop("unguarded"),
+            cascade=measured.pop("cascade", None),
+            unguarded=measured.pop("unguarded", None),
             by_check=measured,
-            knowns_kept=float(kept.sum() / known.sum()),
-            accuracy_when_kept=float((self.truth == answers)[kept].mean()) if kept.any() else None,
-            unknowns_accepted=float((answers[~known] >= 0).mean()),
+            **self.rates(answers)._asdict(),
             knowns_rejected_by=rejected_by(known),
             unknowns_rejected_by=rejected_by(~known),
             members_per_known_frame=float(self.served.members[known].mean()),
@@ -124,39 +145,10 @@ class Evaluation:
 
 
 def _labels_in(classes: list[str], known: Dataset) -> NDArray[np.int64]:
-    strangers = [known.classes[label] for label in np.unique(known.labels) if known.classes[label] not in classes]
-    if strangers:
+    labels = known.labels_in(classes)
+    if (labels < 0).all():
         raise InputError(
-            f"the known frames have {len(strangers)} classes that the bundle lacks, such as {strangers[0]!r};"
+            f"the known frames have only classes that the bundle lacks, such as {known.classes[known.labels[0]]!r};"
             f" classes are matched by name, and the bundle's first is {classes[0]!r}"
         )
-    return known.only(classes).labels
-
-
-def rows(summary: Summary) -> tuple[list[tuple[str, str]], list[tuple[str, ...]]]:
-    """The figures in words, for the terminal and the report: the headline ones, then a table with a heading row."""
-    when_kept = "none kept" if summary.accuracy_when_kept is None else f"{summary.accuracy_when_kept:.2%}"
-    headline = [
-        ("frames", f"{summary.known_frames:,} known, {summary.unknown_frames:,} unknown"),
-        ("engines", f"{summary.backend} {summary.precision}, bundle {summary.bundle}"),
-        ("accuracy on knowns", f"{summary.accuracy:.2%}"),
-        ("AUROC", f"{summary.cascade.auroc:.4f}"),
-        ("OSCR", f"{summary.cascade.oscr:.4f}"),
-        ("unknowns accepted at 95% of knowns kept", f"{summary.cascade.unknowns_accepted_at_95_kept:.2%}"),
-        ("unknowns accepted at 99% of knowns kept", f"{summary.cascade.unknowns_accepted_at_99_kept:.2%}"),
-        ("as served: knowns kept", f"{summary.knowns_kept:.2%}"),
-        ("as served: accuracy on those kept", when_kept),
-        ("as served: unknowns accepted", f"{summary.unknowns_accepted:.2%}"),
-        ("as served: members per known frame", f"{summary.members_per_known_frame:.2f}"),
-        ("as served: decisions changed by early exit", f"{summary.changed_by_early_exit:.2%}"),
-    ]
-    if summary.knowns_settled_by_scout is not None:
-        headline.insert(-2, ("as served: knowns settled by the scout", f"{summary.knowns_settled_by_scout:.2%}"))
-    table: list[tuple[str, ...]] = [("score", "AUROC", "OSCR", "knowns rejected", "unknowns rejected")]
-    for name, each in {**summary.by_check, "unguarded": summary.unguarded, "cascade": summary.cascade}.items():
-        counts = (
-            f"{sum(by.values()):,}" if name == "cascade" else f"{by[name]:,}" if name in by else ""
-            for by in (summary.knowns_rejected_by, summary.unknowns_rejected_by)
-        )
-        table.append((name, f"{each.auroc:.4f}", f"{each.oscr:.4f}", *counts))
-    return headline, table
+    return labels
