@@ -76,7 +76,7 @@ def test_a_browser_draws_it_legibly_and_names_stay_text(showing):
     with browser.opened(f"http://{showing.http}/") as (page, console):
         page.get_by_label("every class").check()
         expect(page.locator("tbody th bdi")).to_have_text([HOSTILE_STREAM])
-        counts = [f"{label} {count}" for label, count in labels.most_common()]
+        counts = [f"{label}\u00a0×{count}" for label, count in labels.most_common()]
         assert sorted(page.locator("tbody .legend > span").all_inner_texts()) == sorted(counts)
         classes = [HOSTILE_CLASS + name for name in showing.bundle.manifest.classes]
         expect(page.locator("#classes div")).to_have_text([f"{label}{labels[label]}" for label in classes])

@@ -57,6 +57,8 @@ def test_it_names_what_is_wrong_and_nothing_old_looks_live(demo_bundle, tmp_path
             assert client.classify([vedette.Frame(b"no picture", stream="phone")])[0].status == "error"
         expect(cell("phone", "Last error")).to_contain_text("expected")
         expect(cell("gate", "State")).to_have_text("silent")
+        expect(cell("phone", "State")).to_have_text("ended")
+        expect(state).to_contain_text("serving, 1 silent")
         expect(page.locator("tbody th").first).to_have_text("gate")
         expect(cell("gate", "Frames/s")).to_have_text("0")
         expect(cell("gate", "Last frame")).to_have_text(re.compile(r"\d s ago"))

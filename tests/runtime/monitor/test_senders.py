@@ -82,4 +82,6 @@ def test_a_visit_is_forgotten_and_a_camera_never(hub):
     for second in range(100):
         hub.send("cam")
         hub.views_at(second + 1)
-    assert [list(hub.views_at(now_s)) for now_s in (3000, 4000, 1e8)][::2] == [["photo.jpg", "cam"], ["cam"]]
+    assert list(hub.views_at(3000)) == ["photo.jpg", "cam"] and hub.senders.ended == {"photo.jpg"}
+    hub.views_at(4000)
+    assert list(hub.views_at(1e8)) == ["cam"] and not hub.senders.ended

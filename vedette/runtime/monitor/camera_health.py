@@ -14,11 +14,7 @@ _ERROR_SECONDS, _REJECTED_SECONDS, _RATE_SPANS = 5, 15, 10
 _MISSED_SPANS = 3
 _FAILING_SHARE = 0.5
 _RECOVERY = 0.7  # a share must fall to this much of its limit, or a camera near the limit would keep changing state
-_DROPPED = {
-    "stale": "its frames are stale by the time that they could be scored",
-    "deadline": "its frames are dropped, as they would miss the deadline",
-    "overload": "its frames are dropped, as they come faster than they can be scored",
-}
+_STALE = "its frames are stale by the time that they could be scored"
 
 
 def usual_drift_above(keep: float) -> float:
@@ -112,7 +108,7 @@ class CameraHealth:
             elif answer.status == "error":
                 error = error or answer.reason
             elif answer.status == "dropped" and not is_frozen:
-                error = _DROPPED[answer.reason or ""]
+                error = _STALE if answer.reason == "stale" else f"its frames are dropped ({answer.reason})"
         if error:
             self._faults += 1
             self._frame_error = now_s, error

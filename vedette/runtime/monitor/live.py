@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 
 from vedette.bundle import Bundle
 from vedette.runtime.monitor import drift
@@ -83,11 +84,7 @@ class Live:
                 "quality": bundle.manifest.quality or None,
             },
             "failed_reload": failure and {"error": _printable(failure[0]), "age_s": now_s - failure[1]},
-            "cameras": [
-                {"name": name, "is_sender": is_sender, "view": view}
-                for is_sender, views in ((False, self._server.cameras), (True, self._senders.views))
-                for name, view in views.items()
-            ],
+            "cameras": self._rows(),
             "totals": self._tally.by_status(),
             "history": [
                 {"age_s": now_s - each.at_s, "per_s": each.per_s, "latency_ms": each.latency_ms} for each in history
@@ -102,6 +99,14 @@ class Live:
             ],
             "drift": {"firing": drifting.firing, "limit": drift.THRESHOLD, "shifts": drifting.measured_shifts},
         }
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "is_sender": is_sender, **asdict(view)}
+            | ({"state": "ended"} if is_sender and name in self._senders.ended else {})
+            for is_sender, views in ((False, self._server.cameras), (True, self._senders.views))
+            for name, view in views.items()
+        ]
 
 
 def _printable(text: str) -> str:

@@ -8,7 +8,7 @@ from vedette.runtime.monitor.view import CameraView, Received
 from vedette.runtime.transport import wire
 
 MOST_STREAMS = 128
-_VISIT_S, _VISIT_SHOWN_S = 60.0, 3600.0  # a stream that ends so soon was no camera, and is in time forgotten
+_VISIT_S, _VISIT_SHOWN_S = 60.0, 3600.0  # a stream that stops so soon, such as a file's, was no camera
 
 
 class Senders:
@@ -18,6 +18,7 @@ class Senders:
         self._streams: dict[str, CameraHealth] = {}
         self._others = CameraHealth(time.monotonic())
         self.views: dict[str | None, CameraView] = {}  # None stands for all those that found no room
+        self.ended: set[str] = set()  # the silent streams that were only visits
 
     def record(self, jobs: Sequence[Received]) -> None:
         now_s, stream, health = time.monotonic(), None, None
@@ -42,7 +43,9 @@ class Senders:
             health.judge(now_s, None, False, usual_drift_above(keep))
         views: dict[str | None, CameraView] = {name: health.view for name, health in streams.items()}
         silent = [name for name in streams if views[name].state == "silent"]
-        gone = {name for name in silent if _was_a_visit(streams[name], now_s)}
+        quiet_s = {name: views[name].last_frame_age_s or 0 for name in silent}
+        ended = {name for name in silent if now_s - quiet_s[name] - streams[name].started_s < _VISIT_S}
+        gone = {name for name in ended if quiet_s[name] > _VISIT_SHOWN_S}
         if self._others.view.state != "silent":
             views[None] = self._others.view
             if silent and len(streams) == MOST_STREAMS:
@@ -50,9 +53,4 @@ class Senders:
                 gone.add(min(silent, key=lambda name: sum(views[name].frames.values())))
         for name in gone:
             del self._streams[name]
-        self.views = views
-
-
-def _was_a_visit(health: CameraHealth, now_s: float) -> bool:
-    quiet_s = health.view.last_frame_age_s or 0
-    return quiet_s > _VISIT_SHOWN_S and now_s - quiet_s - health.started_s < _VISIT_S
+        self.views, self.ended = views, ended
