@@ -100,11 +100,12 @@ def test_its_training_frames_never_set_thresholds_and_unknown_frames_need_no_kno
     assert quality.keeps[-1].keep > 0.9
 
 
-def test_a_new_class_reuses_the_trunk_the_guards_and_the_features(trained, work, recipe, tmp_path, monkeypatch):
+def test_a_new_class_reuses_the_trunk_the_guards_and_the_features(trained, work, recipe, tmp_path, monkeypatch, caplog):
     data = save_classes(shutil.copytree(work / "data", tmp_path / "data"), {"a yellow": cloth((220, 220, 30), 20, 0)})
     measured, taps = [], Trunk.taps
     monkeypatch.setattr(Trunk, "taps", lambda trunk, pixels: measured.append(len(pixels)) or taps(trunk, pixels))
-    new = train(data, tmp_path / "new", Recipe(backbone=recipe.backbone, keep=0.9), old=trained)
+    new = train(data, tmp_path / "new", Recipe(backbone=recipe.backbone, keep=0.9), old=trained, spread=pytest.fail)
+    assert "nothing is spread" in caplog.text
     assert sum(measured) <= 1 + 20 + 120  # a trial run, the new class, and made confusers
     assert new.manifest.graphs[:2] == trained.manifest.graphs[:2]
     assert len(new.manifest.members) == 2

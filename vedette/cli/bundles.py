@@ -1,11 +1,12 @@
 """Commands that make bundles and engines."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from vedette.cli.options import BackendName, BundlePath, MaxBatch, Out, PrecisionName
+from vedette.cli.options import BackendName, BundlePath, MaxBatch, Out, PrecisionName, RayAddress
 from vedette.cli.verdict import print_outcome
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def train(
     ] = None,
     keep: KeepText = None,
     seed: Annotated[int | None, typer.Option(min=0, help="[default: 0]")] = None,
+    ray: RayAddress = None,
 ) -> None:
     """Train, export and calibrate a bundle. Run it again to resume, or to add members."""
     from msgspec.structs import replace
@@ -72,7 +74,14 @@ def train(
         keep=settings.keep if keep is None else _parse_keep(keep),
         seed=settings.seed if seed is None else seed,
     )
-    bundle = train(data, out, settings, confusers, measured, measured_frames, Bundle.open(old) if old else None)
+    spread = None
+    if ray is not None:
+        from vedette.cluster import train as on_cluster
+        from vedette.cluster.workers import check_address
+
+        check_address(ray)
+        spread = partial(on_cluster.train_members, ray)
+    bundle = train(data, out, settings, confusers, measured, measured_frames, Bundle.open(old) if old else None, spread)
     if test_split := layouts.splits(data).get("test"):
         _print_test_result(bundle, test_split)
     print_outcome(bundle)

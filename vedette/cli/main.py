@@ -28,7 +28,7 @@ _EXTRAS = dict.fromkeys(
     ),
     "train",
 )
-_EXTRAS["paho"] = "mqtt"
+_EXTRAS |= {"paho": "mqtt", "ray": "ray"}
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

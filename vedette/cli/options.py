@@ -28,6 +28,9 @@ TestKnown = Annotated[
 TestUnknown = Annotated[
     list[Path] | None, typer.Option("--unknown", metavar="DATA", help="Frames that should be rejected. Repeatable.")
 ]
+RayAddress = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Spread the work over the Ray cluster at this HOST:PORT.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Keys = Annotated[Path | None, typer.Option(metavar="DIR", help="This machine's folder from `vedette keys`.")]
 Insecure = Annotated[bool, typer.Option("--insecure", help="Allow a bind beyond loopback without keys.")]

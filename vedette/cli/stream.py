@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from vedette.cli.options import BackendName, BundlePath, EarlyExit, Insecure, Keys, MaxBatch, PrecisionName
+from vedette.cli.options import BackendName, BundlePath, EarlyExit, Insecure, Keys, MaxBatch, PrecisionName, RayAddress
 from vedette.cli.tables import print_lines
 from vedette.errors import InputError
 
@@ -78,16 +78,25 @@ def classify(
     precision: PrecisionName = None,
     early_exit: EarlyExit = True,
     max_batch: MaxBatch = None,
+    ray: RayAddress = None,
 ) -> None:
     """Classify frames without a server, and print one decision a line, as JSON, in input order."""
     from vedette.engines import build
     from vedette.runtime import decision, offline
+    from vedette.runtime.backends.base import EngineOptions
     from vedette.runtime.sources import sources as readers
 
     _refuse_misplaced_sources([str(bundle)], "BUNDLE", "a bundle's folder, and then the sources")
     frames = readers.read(sources)
+    options = EngineOptions(backend, precision, max_batch, early_exit)
+    if ray is not None:
+        from vedette.cluster.classify import decide_all
+
+        with closing(decide_all(ray, bundle, options, frames)) as lines:
+            print_lines(lines)  # which takes hold of stdout before Ray's notices are turned away from it
+        return
     with (
-        build.load(bundle, backend=backend, precision=precision, max_batch=max_batch, early_exit=early_exit) as cascade,
+        build.open_cascade(bundle, options) as cascade,
         closing(offline.decide_all(cascade, frames, frames.is_live)) as batches,
     ):
         print_lines(b"\n".join(map(decision.encode, batch)) for batch in batches)

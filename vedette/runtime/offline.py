@@ -19,11 +19,11 @@ _INLINE_FILE_BYTES = 16 * 1024  # decoding a smaller file is mostly Python, whic
 
 
 def decide_all(
-    cascade: Cascade, frames: Iterable[Frame], is_live: bool = False
+    cascade: Cascade, frames: Iterable[Frame], is_live: bool = False, first_id: int = 0
 ) -> Generator[list[Decision], None, None]:
     """In input order, a batch at a time. A batch is whatever has been read, so a slow source delays nothing."""
     frame_format, bundle_id = cascade.bundle.manifest.frame, cascade.bundle.id
-    number = 0
+    number = first_id
     fitted: dict[int, Pixels | InputError] = {}
 
     def fit(row_and_frame: tuple[int, Frame]) -> None:
@@ -35,11 +35,11 @@ def decide_all(
 
     with (
         closing(DecoderPool(fit)) as pool,
-        closing(ReadAhead(frames, _size_bytes, 1 if is_live else _MOST_FRAMES_AHEAD)) as source,
+        closing(ReadAhead(frames, size_bytes, 1 if is_live else _MOST_FRAMES_AHEAD)) as source,
     ):
         while batch := source.take(wait=True):
             for row, frame in enumerate(batch):
-                (pool.submit if _size_bytes(frame) > _INLINE_FILE_BYTES else fit)((row, frame))
+                (pool.submit if size_bytes(frame) > _INLINE_FILE_BYTES else fit)((row, frame))
             pool.wait_until_idle()
             results = [fitted.pop(row) for row in range(len(batch))]
             good = [pixels for pixels in results if not isinstance(pixels, InputError)]
@@ -54,5 +54,5 @@ def decide_all(
             yield decisions
 
 
-def _size_bytes(frame: Frame) -> int:
+def size_bytes(frame: Frame) -> int:
     return len(frame.image) if isinstance(frame.image, bytes) else getattr(frame.image, "nbytes", 0)

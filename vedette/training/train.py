@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,9 @@ from vedette.training.trainer import Trainer, member_name
 
 log = logging.getLogger(__name__)
 
+Spread = Callable[[Trainer], None]
+"""Trains some of the unfinished networks on other machines, and saves their checkpoints."""
+
 _EXPORT_CHECK_FRAMES = 16
 _HIGHEST_GATE_THRESHOLD = 0.5  # known frames crowd near 1, where their order says nothing of what is unknown
 
@@ -45,6 +48,7 @@ def train(
     measured: Path | None = None,
     measured_frames: int | None = None,
     old: Bundle | None = None,
+    spread: Spread | None = None,
 ) -> Bundle:
     """Train, export and calibrate. Run again, it keeps every network that it finished before."""
     recipe = earlier.inherited(recipe or Recipe(), old, folder) if old else recipe or Recipe()
@@ -62,10 +66,12 @@ def train(
         rival = None
         with suppress(InputError):  # too few images to hold any out
             rival = gather(recipe) if chosen.is_tentative else None
-        job = partial(_train_on_backbone, folder, recipe, chosen.published, (trunk, gathered), sized, rival, old)
+        job = partial(
+            _train_on_backbone, folder, recipe, chosen.published, (trunk, gathered), sized, rival, old, spread
+        )
     else:
         gathered = gather(recipe)
-        job = partial(_train, folder, recipe, gathered)
+        job = partial(_train, folder, recipe, gathered, spread)
     if old:
         earlier.warn_of_lost_classes(old, gathered.training.classes)
     (folder / weights.FOLDER_NAME).mkdir(parents=True, exist_ok=True)
@@ -94,6 +100,7 @@ def _train_on_backbone(
     larger: Iterator[tuple[Trunk, material.Material]],
     from_scratch: material.Material | None,
     old: Bundle | None,
+    spread: Spread | None,
     before: Bundle | None,
 ) -> Bundle | None:
     """None if there is nothing to do."""
@@ -112,11 +119,15 @@ def _train_on_backbone(
     layers = old.manifest.backbone.layers if old and old.manifest.backbone else None
     chosen = pretrained.best_candidate(folder, recipe.seed, itertools.chain([first], larger), layers)
     if from_scratch and choice.scratch_does_better(recipe, from_scratch, chosen.trial.accuracy):
-        return _train(folder, recipe, from_scratch, before)
+        return _train(folder, recipe, from_scratch, spread, before)
+    if spread:
+        log.warning("on a backbone the members take seconds, so nothing is spread over the cluster")
     return pretrained.train(folder, recipe, published, chosen, old)
 
 
-def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bundle | None) -> Bundle | None:
+def _train(
+    folder: Path, recipe: Recipe, gathered: material.Material, spread: Spread | None, before: Bundle | None
+) -> Bundle | None:
     """None if there is nothing to do."""
     training = gathered.training
     recipe = recipe.for_data(training.format, len(training))
@@ -133,6 +144,8 @@ def _train(folder: Path, recipe: Recipe, gathered: material.Material, before: Bu
     if before and not trainer.unfinished and _is_made_of(before, [*names, *scouts], trainer.recipe):
         return None
 
+    if spread:
+        spread(trainer)
     networks = {name: network.cpu() for name, network in trainer.networks().items()}
     trained_probes = [(cast(Member, networks.pop(name)), left_out) for name, left_out in trainer.left_out.items()]
 

@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, wait
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Trainer:
         folds = probes.folds(len(training.classes), recipe.seed) if recipe.probes else []
         self.left_out = {f"probe-{index}": fold for index, fold in enumerate(folds)}
         plan |= dict.fromkeys(self.left_out, (probes.steps(members.steps), of_member))
+        self.members_and_probes = list(plan)
         if guards.autoencoder:
             plan["autoencoder"] = guards.steps, of_autoencoder
         if guards.autoencoder and guards.gate:
@@ -57,18 +59,19 @@ class Trainer:
             plan["gate"] = guards.steps, fingerprint(of_autoencoder, recipe.augmentation)
         self.steps = {name: steps for name, (steps, _) in plan.items()}
         self.checkpoints = {name: Checkpoint(folder, name, mark) for name, (_, mark) in plan.items()}
-        self.unfinished = [name for name, checkpoint in self.checkpoints.items() if not checkpoint.is_finished()]
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [name for name, checkpoint in self.checkpoints.items() if not checkpoint.is_finished()]
 
     def networks(self) -> dict[str, nn.Module]:
         if self.unfinished:
             self._load_tensors()
         jobs: list[Callable[[], dict[str, nn.Module]]] = [self._guards]
-        jobs += [partial(self._member, member_name(index), []) for index in range(self.recipe.members.count)]
-        jobs += [partial(self._member, name, left_out) for name, left_out in self.left_out.items()]
+        jobs += [partial(self._member, name) for name in self.members_and_probes]
         work = sum(self.steps[name] * _step_cost(name) for name in self.unfinished)
         workers = side_by_side(self.device, len(jobs))
-        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-        with progress(f"training on {self.device.type}", work) as self._advance, repeatable, workers as pool:
+        with progress(f"training on {self.device.type}", work) as self._advance, _repeatable(), workers as pool:
             futures = [pool.submit(job) for job in jobs]
             try:
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
@@ -76,6 +79,13 @@ class Trainer:
             finally:
                 self._stop.set()
         return {name: network for future in futures for name, network in future.result().items()}
+
+    def fit_alone(self, name: str) -> Path:
+        """The file of one member or probe."""
+        self._load_tensors()
+        with _repeatable():
+            self._member(name)
+        return self.checkpoints[name].path
 
     def run(self, name: str, steps: int) -> Run:
         def on_step() -> None:
@@ -113,7 +123,8 @@ class Trainer:
         run = self.run(name, self.steps[name])
         return self.checkpoints[name].load_or_fit(lambda: run.create(create)[0], lambda: fit(run, create))
 
-    def _member(self, name: str, left_out: list[int]) -> dict[str, nn.Module]:
+    def _member(self, name: str) -> dict[str, nn.Module]:
+        left_out = self.left_out.get(name, [])
         settings, classes = self.recipe.members, len(self.material.training.classes) - len(left_out)
         assert settings.stem
         create = partial(Member, self.shape[2], classes, settings.width, settings.stem, settings.unknown_class)
@@ -154,6 +165,10 @@ class Trainer:
         )
         near = watchdog.boundary_images(generator, autoencoder, self.generated[::3], self.similarity, aim)
         return torch.cat([self.generated, self.broken, near])
+
+
+def _repeatable() -> AbstractContextManager[None]:
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True)
 
 
 def _step_cost(name: str) -> float:

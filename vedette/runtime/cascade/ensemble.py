@@ -29,7 +29,9 @@ class Ensemble:
         self.spec = spec
         self.fusion = Fusion(bundle)
         self.offsets: Mapping[Check, float] = {}  # added to those of the SHIFTABLE scores that it names
-        self._stages = [engine for name, engine in engines.items() if name.startswith(_STAGE_PREFIX)]
+        names = [name for name in engines if name.startswith(_STAGE_PREFIX)]
+        self.boundaries = [int(name.rpartition("-")[2]) for name in names]  # members that have run after each stage
+        self._stages = [engines[name] for name in names]
         self._device = device
         self._early_exit = EarlyExit.of(bundle) if exits_early else None
 
