@@ -12,6 +12,7 @@ import vedette
 from tests import browser
 from tests.command import output_of
 from vedette.bundle import Bundle
+from vedette.calibration import fitted_frames
 from vedette.calibration.calibrate import change_keep
 from vedette.calibration.metrics import separation
 from vedette.data import signs
@@ -176,3 +177,12 @@ def test_it_needs_no_unknowns(cpu_cascade, known_signs, tmp_path):
 def test_known_frames_of_none_of_its_classes_are_refused(cpu_cascade, known_signs, tmp_path):
     with pytest.raises(InputError, match="'zebra'"):
         evaluated(cpu_cascade, tmp_path, images=known_signs[0][:2], labels=[0, 1], classes=["zebra", "yak"])
+
+
+def test_frames_that_it_was_fitted_to_get_a_warning(bundle_copy, cpu_cascade, known_signs, tmp_path):
+    frames, labels = (each[:40] for each in known_signs)
+    fitted = fitted_frames.record(bundle_copy, frames[:15])
+    Bundle(bundle_copy, replace(Bundle.open(bundle_copy).manifest, fitted_frames=fitted)).save()
+    with vedette.load(bundle_copy, cpu_cascade.options.backend) as cascade:
+        *_, found = evaluated(cascade, tmp_path, images=frames, labels=labels)
+    assert "was fitted to 15 of these frames" in found.warnings[-1]
