@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from vedette.bundle import FORMAT_VERSION, Bundle, Calibration, Manifest, store, store_arrays, writing
+from vedette.bundle import FORMAT_VERSION, Bundle, Calibration, Manifest, Ranges, store, store_arrays, writing
 from vedette.calibration import checks, exit_rule, fitted_frames, imported, verdict
 from vedette.calibration.evidence import Evidence
 from vedette.calibration.fit import Fit, Keep, check_enough_frames, exits_early, fit, least_cuts
@@ -32,12 +32,13 @@ def calibrate(
     store_frames: bool = False,
     engines: EngineOptions = EngineOptions(),
     held_out: HeldOut | None = None,
+    measured_ranges: dict[str, Ranges] | None = None,
 ) -> Bundle:
     """Save new thresholds, set on the engines that will serve.
 
     `known` must be frames that the networks never saw, or come with their `held_out` scores. A bundle that was
     calibrated before keeps its INT8 ranges and members' order, and so its engines, unless `remeasure` is set or
-    labelled frames give an imported model a new distance.
+    labelled frames give an imported model a new distance. `measured_ranges` are of graphs from another bundle.
     """
     manifest = bundle.manifest
     if len(known) > _MOST_FRAMES:
@@ -52,7 +53,7 @@ def calibrate(
         elif not held_out:
             known = fitted_frames.left_out_of(known, bundle)
         anew = remeasure or bool(refitted) or not manifest.calibration
-        measured = measure(bundle, known, unknown, engines, anew, store_frames, held_out)
+        measured = measure(bundle, known, unknown, engines, anew, store_frames, held_out, measured_ranges)
         return save(bundle, measured, fit(bundle.manifest, measured.evidence, keep, exit_budget))
 
 

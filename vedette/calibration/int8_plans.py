@@ -18,10 +18,12 @@ _NOISE_LEFT = 0.35, 0.1  # of the squared error with every layer in INT8
 class Plans:
     """`ranges` is the current plan. The frames are in random order."""
 
-    def __init__(self, bundle: Bundle, known: Pixels, others: Pixels, backend: type[Backend]) -> None:
+    def __init__(
+        self, bundle: Bundle, known: Pixels, others: Pixels, backend: type[Backend], measured: dict[str, Ranges]
+    ) -> None:
         log.info("measuring INT8 ranges")
         self._bundle, self._known, self._others, self._backend = bundle, known, others, backend
-        self.ranges = ranges.measure(bundle, known, backend, others)
+        self.ranges = ranges.measure(bundle, known, backend, others, measured)
         self._finer = self._for_the_ensemble()
 
     def advance(self, failed: Check) -> bool:

@@ -18,14 +18,14 @@ from vedette.data.datasets import Dataset
 from vedette.engines import build
 from vedette.engines.reference import Reference
 from vedette.images import Pixels
-from vedette.runtime.backends.base import EngineOptions
+from vedette.runtime.backends.base import SMALL_FRAME_PIXELS, EngineOptions
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import Votes
 from vedette.runtime.cascade.outcome import Scorecard
 
 log = logging.getLogger(__name__)
 
-_GENERATED_FRAMES = 300
+_GENERATED_FRAMES = 64, 300  # large ones, or small ones
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,13 @@ def measure(
     anew: bool,
     store_frames: bool,
     held_out: HeldOut | None = None,
+    measured_ranges: dict[str, Ranges] | None = None,
 ) -> Measurements:
     """`anew` measures the INT8 ranges and orders the members too, rather than keep the bundle's."""
     manifest = bundle.manifest
     known, truth = _with_truth(known, manifest.classes)
-    others = confusers.generate(known.frames, _GENERATED_FRAMES, seed=0) if unknown is None else unknown
+    generated = _GENERATED_FRAMES[manifest.frame.height * manifest.frame.width <= SMALL_FRAME_PIXELS]
+    others = confusers.generate(known.frames, generated, seed=0) if unknown is None else unknown
 
     @functools.cache
     def scored(cascade: Cascade) -> list[tuple[Scorecard, Votes]]:
@@ -58,10 +60,18 @@ def measure(
         return [held_out.applied(*of_known) if held_out else of_known, of_others]
 
     with serving_engines.choose(
-        bundle, known.frames, truth, others, options, scored, anew=anew, store_frames=store_frames
+        bundle,
+        known.frames,
+        truth,
+        others,
+        options,
+        scored,
+        anew=anew,
+        store_frames=store_frames,
+        measured=measured_ranges,
     ) as (cascade, ranges, reference, float_offsets):
         (card, votes), (unknown_card, unknown_votes) = scored(cascade)
-        noise, _ = cascade.score(confusers.generate(known.frames, _GENERATED_FRAMES, seed=1, from_nothing=True))
+        noise, _ = cascade.score(confusers.generate(known.frames, generated, seed=1, from_nothing=True))
 
     card = fitted_frames.without_taught_estimates(card, known.frames, bundle)
     used = checks.thresholded(manifest, card.scores, unknown_card.scores)

@@ -23,11 +23,19 @@ _NORMALISING = {"Cast", "Transpose", "Add", "Sub", "Mul", "Div", "Gather", "Slic
 _EVERY_PAIR = Int8Style(unsigned=True, every_output=True)  # any other style's pairs are among these
 
 
-def measure(bundle: Bundle, known: Pixels, backend: type[Backend], others: Pixels | None = None) -> dict[str, Ranges]:
+def measure(
+    bundle: Bundle,
+    known: Pixels,
+    backend: type[Backend],
+    others: Pixels | None = None,
+    measured: dict[str, Ranges] | None = None,
+) -> dict[str, Ranges]:
     """For each of the bundle's graphs, by its file's name. The frames are in random order."""
     pools = known, known[::-1] if others is None else others
     return {
-        stored.name: of_graph(bundle, tier, stored, pools, backend)
+        stored.name: measured[stored.name]
+        if measured and stored.name in measured
+        else of_graph(bundle, tier, stored, pools, backend)
         for tier in bundle.manifest.tiers
         for stored in tier.graphs
     }

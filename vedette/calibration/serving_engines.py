@@ -64,18 +64,21 @@ def choose(
     *,
     anew: bool,
     store_frames: bool = False,
+    measured: dict[str, Ranges] | None = None,
 ) -> Iterator[ServingEngines]:
     """The fastest engines that lose no accuracy or rejection to FP32, and that pass the reference as it will be stored.
 
     `scored` gives a candidate's scores of `known`, whose labels are `truth`, and of `others`. `anew` measures the INT8
-    ranges, rather than keep the bundle's. `store_frames` puts real frames in the reference.
+    ranges, but for those already `measured`, rather than keep the bundle's. `store_frames` puts
+    real frames in the reference.
     """
     unstaged = Bundle(bundle.folder, replace(bundle.manifest, calibration=None))
     judge = _Judge(known, truth, others, scored)
     agrees_with_itself = functools.partial(reference.retire_dissenting_buckets, frames=judge.sample)
     with build.first_that_passes(unstaged, _exact_options(options), check=agrees_with_itself) as exact:
         judge.make_reference(exact, store_frames)
-        plans = Plans(bundle, *judge.shuffled(_RANGE_FRAMES, _RANGE_FRAMES), type(exact.backend)) if anew else None
+        pools = judge.shuffled(_RANGE_FRAMES, _RANGE_FRAMES)
+        plans = Plans(bundle, *pools, type(exact.backend), measured or {}) if anew else None
         cascade = None
         while not cascade:
             ranges = plans.ranges if plans else bundle.ranges()

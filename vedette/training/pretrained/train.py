@@ -118,11 +118,12 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
         rows = np.flatnonzero(folds[: len(material.calibration)] >= 0)
         known = training.take(rows)
         unseen = HeldOut(scores.fitted[rows], scores.unseen[rows], scores.sensitivity[rows], is_taught[rows])
-    bundle = calibrate(Bundle(folder, manifest), known, keep=recipe.keep, held_out=unseen)
+    ranges = old.ranges() if old else None
+    bundle = calibrate(Bundle(folder, manifest), known, keep=recipe.keep, held_out=unseen, measured_ranges=ranges)
     if not recipe.scout.enabled:
         return bundle
     scouted = with_scout(bundle, training.take(is_taught) if scores else training, recipe.scout, recipe.seed)
-    return calibrate(scouted, known, keep=recipe.keep, remeasure=True, held_out=unseen)
+    return calibrate(scouted, known, keep=recipe.keep, remeasure=True, held_out=unseen, measured_ranges=bundle.ranges())
 
 
 def _fit(
