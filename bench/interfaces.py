@@ -27,9 +27,9 @@ from vedette.runtime.frame import Frame
 from vedette.runtime.server.process import ServerProcess
 
 _SIZES = {"640×480": (640, 480), "1080p": FULL_HD}
-_FEW_SMALL_FRAMES, _FEW_PHOTOS = 2000, 60  # "many" is ten times that
+_FEW_SMALL_FRAMES, _FEW_PHOTOS = 2000, 40  # "many" is ten times that
 _MOST_SMALL_SIDE = 64
-_VIDEO_FRAMES, _LARGE_FRAMES = 300, 16
+_VIDEO_FRAMES, _LARGE_FRAMES = 100, 16
 _TURN_S = 0.5
 _IDLE_S = 2
 
