@@ -53,3 +53,9 @@ def test_a_frame_takes_the_calls_stream_and_may_carry_numpy_values(server):
         first, second = client.classify(items, stream="cam")
     assert (first.stream, first.meta, second.stream) == ("cam", {"box": [0, 1], "score": 0.5}, 0)
     assert items[0].stream is None
+
+
+def test_a_path_in_place_of_an_image_is_named(cpu_cascade, tmp_path):
+    for path in ("a.png", tmp_path / "a.png"):
+        with pytest.raises(InputError, match=r"got the path .*a\.png; expected .* the file's bytes"):
+            cpu_cascade.classify([path])

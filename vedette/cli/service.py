@@ -46,7 +46,7 @@ def serve(
         bool, typer.Option("--show-frames", help="Show the latest frames to anyone who can open the live page.")
     ] = False,
     save_rejected: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep rejected frames, for --confusers and --unknown.")
+        Path | None, typer.Option(metavar="DIR", help="Keep rejected frames, to sort and to train on.")
     ] = None,
     quota_mb: Annotated[
         float | None, typer.Option(help="Past this, the oldest saved frames are deleted.", show_default="100")

@@ -1,6 +1,7 @@
 """One image on its way to a decision, with what is to be echoed."""
 
 import operator
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -87,6 +88,8 @@ class Frame(msgspec.Struct):
             return image
         if isinstance(image, InputError):
             raise image
+        if isinstance(image, str | os.PathLike):
+            raise InputError(f"got the path {image!s:.100}; expected an array, or the file's bytes from read_bytes()")
         return bytes(image) if isinstance(image, bytearray | memoryview) else images.as_array(image)
 
     def _layout(self) -> Layout:
