@@ -60,7 +60,7 @@ def _remembered_seconds(
 ) -> dict[str, float]:
     """Empty if one of them does not build, which the build itself will then report."""
     largest = max(bundle.manifest.graphs, key=lambda each: ((bundle.folder / each.name).stat().st_size, each.sha256))
-    path = cache.entry_path(backend, "seconds", largest.sha256, rivals)
+    path = cache.entry_path(backend, "seconds", largest.sha256, rivals, ranges.get(largest.name))
     with cache.one_builder(path):
         if kept := read_cached(path):
             return msgspec.json.decode(kept)
