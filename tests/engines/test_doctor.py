@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from vedette.cli.doctor import doctor as command
-from vedette.engines import doctor, probes
+from vedette.engines import doctor, doctor_trials
 from vedette.errors import BackendUnavailableError, InputError
 from vedette.runtime.backends import driver
 from vedette.runtime.backends.tensorrt.library import load_library
@@ -96,7 +96,7 @@ def test_a_decoder_that_imports_and_loses_frames_is_noticed(monkeypatch, tmp_pat
     read = sources.read
     monkeypatch.setattr(sources, "read", lambda names: list(read(names))[:-1])
     with pytest.raises(InputError, match="was decoded as"):
-        probes.video()
+        doctor_trials.video()
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_decoder_that_imports_and_loses_frames_is_noticed(monkeypatch, tmp_pat
 def test_a_library_that_crashes_or_hangs_is_reported(install, monkeypatch, source, detail):
     install("numpy", source)
     monkeypatch.setattr(doctor, "_PROBE_LIMIT_S", 0.5 if "hung" in detail else 300)
-    assert doctor.probe("NumPy", "mend it", probes.numpy_and_opencv) == ("NumPy", "failed", detail, "mend it")
+    assert doctor.probe("NumPy", "mend it", doctor_trials.numpy_and_opencv) == ("NumPy", "failed", detail, "mend it")
 
 
 @pytest.mark.parametrize(

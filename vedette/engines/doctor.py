@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from vedette.engines import probes
+from vedette.engines import doctor_trials
 from vedette.storage import cache_folder
 
 Status = Literal["ok", "warning", "failed"]
@@ -36,14 +36,14 @@ def examine() -> list[Finding]:
     numpy_remedy = "install the NumPy that OpenCV was built for, often 'numpy<2'"
     findings = [
         Finding("Python", "ok", f"{platform.python_version()} on {platform.machine()}"),
-        probe("NumPy, OpenCV", numpy_remedy, probes.numpy_and_opencv),
+        probe("NumPy, OpenCV", numpy_remedy, doctor_trials.numpy_and_opencv),
         _cache(),
     ]
     if findings[1].status == "failed":  # everything below imports them
         return findings
     from vedette.runtime.backends import driver
 
-    findings.append(probe("Video", "pip install --force-reinstall av", probes.video))
+    findings.append(probe("Video", "pip install --force-reinstall av", doctor_trials.video))
     release = driver.jetson_release()
     on_cpu = cpu_findings(on_jetson=bool(release))
     system = [jetpack(release), power_mode()] if release else []
@@ -84,9 +84,11 @@ def cpu_findings(on_jetson: bool) -> list[Finding]:
     remedy = "pip install --force-reinstall onnxruntime"
     if on_jetson:  # on an Orin, importing it can abort: github.com/microsoft/onnxruntime/issues/24092
         remedy = "TensorRT does without it; if it crashes, bring every core online with `sudo nvpmodel -m ID`"
-    findings = [probe("ONNX Runtime", remedy, probes.engine, "onnxruntime")]
+    findings = [probe("ONNX Runtime", remedy, doctor_trials.engine, "onnxruntime")]
     if importlib.util.find_spec("openvino"):
-        findings.insert(0, probe("OpenVINO", "pip install --force-reinstall openvino", probes.engine, "openvino"))
+        findings.insert(
+            0, probe("OpenVINO", "pip install --force-reinstall openvino", doctor_trials.engine, "openvino")
+        )
     return findings
 
 
@@ -102,15 +104,17 @@ def gpu_findings(on_jetson: bool) -> list[Finding]:
     pycuda_remedy = "PATH=/usr/local/cuda/bin:$PATH pip install --force-reinstall --no-cache-dir pycuda"
     findings = [
         Finding("Driver", "ok", f"{_driver_release()}supports CUDA {major}.{minor}"),
-        probe("PyCUDA", pycuda_remedy, probes.pycuda),
-        probe("cuda-bindings", f"pip install 'cuda-bindings=={major}.*'", probes.cuda_bindings),
-        probe("CUDA (NVRTC)", nvrtc_remedy(major), probes.nvrtc, str(major)),
+        probe("PyCUDA", pycuda_remedy, doctor_trials.pycuda),
+        probe("cuda-bindings", f"pip install 'cuda-bindings=={major}.*'", doctor_trials.cuda_bindings),
+        probe("CUDA (NVRTC)", nvrtc_remedy(major), doctor_trials.nvrtc, str(major)),
     ]
     if all(finding.status == "ok" for finding in findings):
-        findings.append(probe("CUDA kernels", "delete the engine cache, and report it if this stays", probes.kernels))
+        findings.append(
+            probe("CUDA kernels", "delete the engine cache, and report it if this stays", doctor_trials.kernels)
+        )
     tensorrt_remedy = None if on_jetson else f"this driver needs the build in `pip install tensorrt-cu{major}`"
-    tensorrt = probe("TensorRT", tensorrt_remedy, probes.engine, "tensorrt")
-    pytorch = probe("PyTorch", "only `--backend torch` needs a CUDA build of PyTorch", probes.engine, "torch")
+    tensorrt = probe("TensorRT", tensorrt_remedy, doctor_trials.engine, "tensorrt")
+    pytorch = probe("PyTorch", "only `--backend torch` needs a CUDA build of PyTorch", doctor_trials.engine, "torch")
     return [*findings, _one_is_enough([tensorrt, pytorch])[0], _as_warning(pytorch)]
 
 
@@ -122,11 +126,11 @@ def nvrtc_remedy(driver_major: int) -> str:
 
 
 def probe(subject: str, remedy: str | None, trial: Callable[..., str], *arguments: str) -> Finding:
-    """Runs one of `probes` in a process of its own, which imports what this one would."""
+    """Runs one of `doctor_trials` in a process of its own, which imports what this one would."""
     settings = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)}
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
-        command = [sys.executable, "-m", probes.__name__, str(answer), trial.__name__, *arguments]
+        command = [sys.executable, "-m", doctor_trials.__name__, str(answer), trial.__name__, *arguments]
         try:
             ran = subprocess.run(command, cwd=folder, env=settings, capture_output=True, timeout=_PROBE_LIMIT_S)
         except subprocess.TimeoutExpired:

@@ -17,7 +17,7 @@ from tests.runtime.backends.demo import BUNDLE, mixed_frames
 from tests.runtime.backends.simulator import driver, tensorrt
 from vedette.bundle import Bundle
 from vedette.cli.main import app
-from vedette.engines import build, doctor, probes
+from vedette.engines import build, doctor, doctor_trials
 from vedette.errors import EngineError
 from vedette.runtime.backends import driver as nvidia_driver
 from vedette.runtime.backends.base import EngineOptions
@@ -274,17 +274,17 @@ def test_the_doctor_notices_a_wrong_kernel(monkeypatch):
     ssim = CudaDevice.ssim
     monkeypatch.setattr(CudaDevice, "ssim", lambda device, first, second: ssim(device, first, first))
     with pytest.raises(EngineError, match="from the CPU's"):
-        probes.kernels()
+        doctor_trials.kernels()
 
 
 def test_the_doctor_notices_a_tensorrt_that_imports_and_does_not_work(faults):
-    assert "TensorRT" in probes.engine("tensorrt") and "PyTorch" in probes.engine("torch")
+    assert "TensorRT" in doctor_trials.engine("tensorrt") and "PyTorch" in doctor_trials.engine("torch")
     faults.wrong_slots = {2: 1}
     with pytest.raises(EngineError, match="gets a convolution wrong"):
-        probes.engine("tensorrt")
+        doctor_trials.engine("tensorrt")
     faults.refused.add("build_serialized_network")
     with pytest.raises(EngineError, match="could not build"):
-        probes.engine("tensorrt")
+        doctor_trials.engine("tensorrt")
 
 
 def test_tensorrt_calibrates_explains_and_evaluates_with_no_cpu_backend(tmp_path, monkeypatch):
