@@ -1,4 +1,4 @@
-"""`train --from`: what a new training takes from an earlier bundle."""
+"""What a training takes from an earlier bundle: the one that --from names, or the one in its own folder."""
 
 import logging
 import shutil
@@ -56,3 +56,10 @@ def warn_of_lost_classes(old: Bundle, classes: list[str]) -> None:
         log.warning(
             "DATA lacks %s, which the new bundle will not know: it must hold the old images too", ", ".join(lost)
         )
+
+
+def is_made_of(bundle: Bundle, networks: list[str], recipe: Recipe) -> bool:
+    manifest, guards = bundle.manifest, recipe.watchdog
+    wanted = {*networks, *["autoencoder"] * guards.autoencoder, *["gate"] * guards.gate}
+    same_networks = {graph.name.partition(".")[0] for graph in manifest.graphs} == wanted
+    return bool(manifest.calibration) and same_networks and bool(manifest.fusion) == (recipe.fusion == "weighted")
