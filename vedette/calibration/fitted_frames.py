@@ -24,10 +24,14 @@ def record(folder: Path, frames: Pixels, stem: str = "fitted") -> StoredFile:
     return store_arrays(folder, stem, digests=np.unique(digests(frames)))
 
 
+def are_among(frames: Pixels, bundle: Bundle, recorded: StoredFile) -> NDArray[np.bool_]:
+    return np.isin(digests(frames), bundle.arrays(recorded)["digests"])
+
+
 def left_out_of(known: Dataset, bundle: Bundle) -> Dataset:
     if not (stored := bundle.manifest.fitted_frames):
         return known
-    is_fitted = np.isin(digests(known.frames), bundle.arrays(stored)["digests"])
+    is_fitted = are_among(known.frames, bundle, stored)
     if is_fitted.all():
         raise InputError(
             f"{bundle.folder} was fitted to these very frames, so they would make its thresholds too strict; give"
@@ -43,5 +47,5 @@ def without_taught_estimates(card: Scorecard, frames: Pixels, bundle: Bundle) ->
     if not (stored := bundle.manifest.scout_frames) or card.estimates is None:
         return card
     estimates = card.estimates.copy()
-    estimates["statistics"][np.isin(digests(frames), bundle.arrays(stored)["digests"])] = np.nan
+    estimates["statistics"][are_among(frames, bundle, stored)] = np.nan
     return Scorecard(card.scores, card.labels, estimates)

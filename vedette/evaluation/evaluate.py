@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vedette.bundle import ENSEMBLE_CHECKS, Check, Manifest
 from vedette.calibration import thresholds
+from vedette.calibration.evidence import Evidence
 from vedette.calibration.fit import shares_of
 from vedette.calibration.metrics import Separation, separation
 from vedette.calibration.serving_engines import finite_scores
@@ -80,11 +81,10 @@ class Evaluation:
         self.frames_per_s = len(self.frames) / (time.perf_counter() - began_s)
         self.is_right = self.is_known & (self.complete.labels == self.truth)
         self.checks = list(bundle.calibration.thresholds)
-        stored = bundle.arrays(bundle.calibration.scores)["scores"]
-        self._calibration_scores = dict(zip(bundle.manifest.checks, stored, strict=True))
+        self.evidence = Evidence.stored_in(bundle)
 
     def strictness_survived(self, checks: Sequence[Check]) -> NDArray[np.float64]:
-        return strictness_survived(self.complete.scores, self._calibration_scores, self.bundle.manifest, checks)
+        return strictness_survived(self.complete.scores, self.evidence.known.card.scores, self.bundle.manifest, checks)
 
     @cached_property
     def curves(self) -> dict[str, NDArray[np.generic]]:

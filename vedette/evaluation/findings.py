@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from vedette.calibration import fit, fitted_frames, thresholds
-from vedette.calibration.evidence import Evidence
 from vedette.evaluation.evaluate import Evaluation
 from vedette.evaluation.frame_sets import FrameSets, Mask
 from vedette.quality import ClassQuality, Confusion
@@ -87,7 +86,7 @@ def mistakes(evaluation: Evaluation, sets: FrameSets, rows: Iterable[int]) -> li
 
 def _keeps(evaluation: Evaluation) -> list[AtKeep]:
     bundle, own = evaluation.bundle, evaluation.bundle.calibration
-    others = fit.choices(bundle.manifest, Evidence.stored_in(bundle), _KEEPS, own.exit_budget)
+    others = fit.choices(bundle.manifest, evaluation.evidence, _KEEPS, own.exit_budget)
     answers = {each.keep: evaluation.complete.answers(each.thresholds) for each in others}
     answers[own.keep] = evaluation.served.answers
     return [AtKeep(keep, keep == own.keep, *evaluation.rates(answers[keep])) for keep in sorted(answers)]
@@ -117,7 +116,7 @@ def _doubts(evaluation: Evaluation, sets: FrameSets) -> Iterator[str]:
 def fitted_warning(evaluation: Evaluation) -> Iterator[str]:
     bundle = evaluation.bundle
     if stored := bundle.manifest.fitted_frames:
-        fitted = np.isin(fitted_frames.digests(evaluation.frames), bundle.arrays(stored)["digests"])
+        fitted = fitted_frames.are_among(evaluation.frames, bundle, stored)
         if fitted.any():
             yield f"{bundle.folder} was fitted to {fitted.sum():,} of these frames, which flatters it. Use others."
 

@@ -11,7 +11,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from vedette.bundle import Bundle, Check, StoredFile, store
-from vedette.calibration.fitted_frames import digests
+from vedette.calibration.fitted_frames import are_among, digests
 from vedette.engines import build
 from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, to_onnx
 from vedette.images import FrameFormat, Pixels
@@ -72,17 +72,17 @@ def train(folder: Path, recipe: Recipe, material: Material, is_taught: NDArray[n
 
 def taken_from(old: Bundle, folder: Path, frames: Pixels) -> Guards:
     """The old bundle's guards, made lenient enough for the frames that it never saw."""
-    manifest, keys = old.manifest, digests(frames)
+    manifest = old.manifest
     assert manifest.fitted_frames
     highest = dict(manifest.highest_thresholds or {})
-    if len(new := frames[~np.isin(keys, old.arrays(manifest.fitted_frames)["digests"])][:_MOST_JUDGED]):
+    if len(new := frames[~are_among(frames, old, manifest.fitted_frames)][:_MOST_JUDGED]):
         with build.load(old.folder) as cascade:
             scores = cascade.score(new)[0].scores
         highest = {check: min(most, _well_below(check, scores[check])) for check, most in highest.items()}
     graphs = {"autoencoder": manifest.autoencoder, "gate": manifest.gate}
     taught = safetensors.numpy.load_file(shutil.copy(old.folder / _TAUGHT, folder / _TAUGHT))["digests"]
     copies = {name: earlier.copied(old, graph, folder) for name, graph in graphs.items() if graph}
-    return Guards(copies, highest, np.isin(keys, taught))
+    return Guards(copies, highest, np.isin(digests(frames), taught))
 
 
 def _well_below(check: Check, scores: NDArray[np.floating]) -> float:
