@@ -78,7 +78,7 @@ def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) 
         chosen = fitter.stated(fitter.youden_keep() if keep == "youden" else keep)
 
     scores = evidence.known.card.scores
-    promised_cuts = math.floor((1 - chosen.keep) * (fitter.frames + 1) + 1e-6)
+    promised_cuts = thresholds.cuts_for(fitter.frames, chosen.keep)
     uncorrected = passes(scores, thresholds.by_cuts(scores, fitter.shares, promised_cuts - fitter.exits_early))
     accepted = passes(scores, chosen.thresholds)
     object_keep = max(chosen.keep, object_rule.LEAST_AUTO_KEEP) if keep == "auto" else chosen.keep

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vedette.bundle import ObjectRule
 from vedette.calibration.evidence import Evidence
+from vedette.calibration.thresholds import cuts_for
 from vedette.runtime.cascade.outcome import Thresholds, passes
 from vedette.runtime.tracks.evidence import TrackEvidence
 
@@ -36,7 +37,7 @@ def fit(evidence: Evidence, thresholds: Thresholds, keep: float) -> ObjectRule |
     tracks = tracks[:: 1 + len(tracks) // _MOST_TRACKS]
     # Frames that calibration left out as strangers may be hard objects, which a camera will meet too.
     strangers = round(len(tracks) * evidence.left_out / len(order))
-    cuts = math.floor((1 - keep) * (len(tracks) + strangers + 1) + 1e-6)
+    cuts = cuts_for(len(tracks) + strangers, keep)
     if not cuts:
         return None
     most_lost = max(0, cuts - strangers - 1)  # the last cut is the track that lies on the threshold

@@ -35,9 +35,13 @@ def check_keep(keep: float) -> None:
         raise InputError(f"got a share to keep of {keep:g}; expected one between 0 and 1, such as 0.99")
 
 
+def cuts_for(frames: int, keep: float) -> int:
+    return math.floor((1 - keep) * (frames + 1) + 1e-6)
+
+
 def cuts_allowed(frames: int, keep: float, least_cuts: int) -> int:
     check_keep(keep)
-    cuts = math.floor((1 - keep) * (frames + 1) + 1e-6)
+    cuts = cuts_for(frames, keep)
     if cuts < least_cuts:
         best = highest_keep(frames, least_cuts)
         raise InputError(
