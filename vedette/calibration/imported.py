@@ -1,7 +1,6 @@
 """A distance for models that were trained elsewhere, fitted to their own features on labelled frames."""
 
 import logging
-from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from vedette.bundle import Bundle, StoredFile, store
 from vedette.calibration import fitted_frames, held_out
 from vedette.calibration.distance import Distance, Features
 from vedette.calibration.held_out import HeldOut
+from vedette.calibration.ranges import run_chain
 from vedette.data import copies
 from vedette.data.datasets import Dataset
 from vedette.export import graphs
@@ -103,11 +103,5 @@ def _features(bundle: Bundle, stored: StoredFile, frames: Pixels, options: Engin
     tapped.dtype = ir.DataType.FLOAT
     model = onnx.shape_inference.infer_shapes(build.finish(tapped), data_prop=True)
     entry, _ = backends.candidates(options.backend, "fp32")[0]
-    parts = []
-    with closing(entry.backend_class().for_probing(bundle.manifest.frame.shape, [_BATCH])) as backend:
-        engine, device = backend.load(backend.compile(model.SerializeToString())), backend.device
-        with progress("measuring features", len(frames)) as advance:
-            for start in range(0, len(frames), _BATCH):
-                parts.append(device.download(engine(device.upload(frames[start : start + _BATCH]))[0]).copy())
-                advance(len(parts[-1]))
-    return np.concatenate(parts)
+    with progress("measuring features", len(frames)) as advance:
+        return run_chain([model], frames, entry.backend_class(), _BATCH, advance)

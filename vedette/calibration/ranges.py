@@ -1,6 +1,6 @@
 """INT8 ranges: which of a graph's layers are quantised, and how far their inputs reach on real frames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -170,7 +170,11 @@ def _with_statistics(model: onnx.ModelProto, names: list[str], channels: dict[st
 
 
 def run_chain(
-    chain: Sequence[onnx.ModelProto], frames: Pixels, backend: type[Backend], size: int
+    chain: Sequence[onnx.ModelProto],
+    frames: Pixels,
+    backend: type[Backend],
+    size: int,
+    on_frames: Callable[[int], None] = lambda count: None,
 ) -> NDArray[np.float32]:
     """The last graph's first output, where each reads the first output of the one before."""
     _, height, width, depth = frames.shape
@@ -181,4 +185,5 @@ def run_chain(
             for engine in engines:
                 batch = engine(batch)[0]
             parts.append(opened.device.download(batch).copy())
+            on_frames(len(parts[-1]))
     return np.concatenate(parts)
