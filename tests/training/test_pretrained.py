@@ -104,7 +104,8 @@ def test_a_new_class_reuses_the_trunk_the_guards_and_the_features(trained, work,
     data = save_classes(shutil.copytree(work / "data", tmp_path / "data"), {"a yellow": cloth((220, 220, 30), 20, 0)})
     measured, taps = [], Trunk.taps
     monkeypatch.setattr(Trunk, "taps", lambda trunk, pixels: measured.append(len(pixels)) or taps(trunk, pixels))
-    new = train(data, tmp_path / "new", Recipe(backbone=recipe.backbone, keep=0.9), old=trained, spread=pytest.fail)
+    plain = Recipe(backbone=recipe.backbone, keep=0.9)
+    new = train(data, tmp_path / "new", plain, old=trained, spread=pytest.fail)
     assert "nothing is spread" in caplog.text
     assert sum(measured) <= 1 + 20 + 120  # a trial run, the new class, and made confusers
     assert new.manifest.graphs[:2] == trained.manifest.graphs[:2]
@@ -112,6 +113,14 @@ def test_a_new_class_reuses_the_trunk_the_guards_and_the_features(trained, work,
     with vedette.load(new.folder) as cascade:
         for name, tint in (("a yellow", (220, 220, 30)), ("red", TINTS["red"])):
             assert np.mean([each.label == name for each in cascade.classify(cloth(tint, 100, seed=1))]) > 0.7
+    by_hand = change_keep(new, 0.8)
+    assert train(data, new.folder, replace(plain, keep="auto"), old=trained).id == by_hand.id
+
+
+def test_a_recipe_that_names_other_guards_than_the_old_bundles_gets_them(trained, work, recipe, tmp_path):
+    unguarded = replace(recipe, watchdog=WatchdogSettings(autoencoder=False, gate=False))
+    new = train(work / "data", tmp_path / "new", unguarded, old=trained)
+    assert [tier.kind for tier in new.manifest.tiers] == ["trunk", "distance", "ensemble"]
 
 
 @pytest.mark.parametrize(("backbone_accuracy", "expected"), [(0.5, True), (0.99, False)])

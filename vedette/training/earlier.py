@@ -11,13 +11,13 @@ from vedette.errors import InputError
 from vedette.training import weights
 from vedette.training.pretrained.features import folder_of
 from vedette.training.pretrained.trunk import Trunk
-from vedette.training.recipe import MemberSettings, Recipe
+from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings
 
 log = logging.getLogger(__name__)
 
 
 def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
-    """With the old bundle's backbone, frames and number of members, where the recipe leaves those open."""
+    """With the old bundle's backbone, guards, frames and number of members, where the recipe leaves those open."""
     manifest, frame = old.manifest, old.manifest.frame
     if not manifest.training_pictures:
         raise InputError(f"{old.folder} was imported, or trained by release 0.1.0; train without --from")
@@ -27,6 +27,7 @@ def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
         log.info("%s has no backbone, so only its frames' format and its number of members carry over", old.folder)
     count = len(manifest.members) if recipe.members.count == MemberSettings().count else recipe.members.count
     backbone = manifest.backbone.name if manifest.backbone else "none"
+    takes_guards = manifest.backbone and recipe.backbone != "none" and recipe.watchdog == WatchdogSettings()
     return replace(
         recipe,
         backbone=backbone if recipe.backbone == "auto" else recipe.backbone,
@@ -34,7 +35,13 @@ def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
         color=recipe.color or frame.color,
         resize=frame.resize if recipe.resize == Recipe().resize else recipe.resize,
         members=replace(recipe.members, count=count),
+        watchdog=with_guards_of(old, recipe.watchdog) if takes_guards else recipe.watchdog,
     )
+
+
+def with_guards_of(old: Bundle, settings: WatchdogSettings) -> WatchdogSettings:
+    own = old.manifest
+    return replace(settings, autoencoder=bool(own.autoencoder), gate=bool(own.gate), error=own.reconstruction_error)
 
 
 def take_features(old: Bundle, folder: Path, trunk: Trunk, color: str) -> bool:

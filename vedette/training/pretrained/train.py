@@ -77,17 +77,20 @@ def best_candidate(
 
 
 def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate, old: Bundle | None) -> Bundle:
-    """The trunk and the guards are `old`'s, if that is given."""
+    """With `old`, the trunk is its own, and so are the guards unless the recipe asks for other kinds."""
     material, trunk, training = chosen.material, chosen.features.trunk, chosen.material.training
     log.info("taking its %s layers at %d×%d", chosen.layers, *trunk.size[::-1])
     folds = held_out.folds_of(training, recipe.seed)
-    if old:
+    for_guards = (folds < 0) | (folds >= _GUARDS_UNTAUGHT_FOLDS)
+    for_guards |= ~for_guards.any()
+    if old and earlier.with_guards_of(old, recipe.watchdog) == recipe.watchdog:
         guarding = guards.taken_from(old, folder, training.frames)
+    else:
+        guarding = guards.train(folder, recipe, material, for_guards)
+    if old:
         (graph,) = next(tier.graphs for tier in old.manifest.tiers if tier.kind == "trunk")
         stored_trunk = earlier.copied(old, graph, folder)
     else:
-        for_guards = (folds < 0) | (folds >= _GUARDS_UNTAUGHT_FOLDS)
-        guarding = guards.train(folder, recipe, material, for_guards | ~for_guards.any())
         log.info("exporting to ONNX")
         trunk.taps_used = LAYERS[chosen.layers]
         stored_trunk = store(folder, "trunk", "onnx", to_onnx(TrunkGraph(trunk), training.frames[:2]))
