@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import vedette
 from tests.command import output_of
@@ -49,7 +50,7 @@ def test_an_imported_model_gets_a_scout_from_unlabelled_frames(imported, tmp_pat
 
 
 @pytest.mark.slow
-def test_on_a_backbone_it_is_tried_only_on_images_that_it_was_not_taught(tmp_path):
+def test_on_a_backbone_it_is_tried_only_on_images_that_it_was_not_taught(tmp_path, caplog):
     data = save_classes(tmp_path / "data", {name: cloth(tint, 50, seed=0) for name, tint in TINTS.items()})
     network = str(timm_folder(tmp_path / "backbone", "test_resnet"))
     recipe = Recipe(
@@ -69,3 +70,10 @@ def test_on_a_backbone_it_is_tried_only_on_images_that_it_was_not_taught(tmp_pat
     assert train(data, bundle.folder, recipe).id == bundle.id
     with pytest.raises(InputError, match="again with --scout"):
         add_scout(bundle.folder, data, data, None, recipe.scout)
+
+    save_classes(data, {"yellow": cloth((220, 220, 30), 50, seed=0)})
+    train(data, tmp_path / "new", replace(recipe, scout=ScoutSettings()), old=bundle)
+    assert "had a scout, which the new bundle lacks" in caplog.text
+    evidence = Evidence.stored_in(new := train(data, tmp_path / "new", recipe, old=bundle))
+    of_new_class = evidence.known.card.estimates[evidence.truth == new.manifest.classes.index("yellow")]
+    assert np.isnan(of_new_class["statistics"][:, 0]).mean() == pytest.approx(0.7, abs=0.1)

@@ -62,6 +62,9 @@ def train(
     with writing(folder):
         before = Bundle.open(folder) if (folder / MANIFEST_NAME).exists() else None
         if trained := job(before):
+            had_scout = [each for each in (before, old) if each and each.manifest.scout]
+            if had_scout and not trained.manifest.scout and recipe.scout.enabled is None:
+                log.warning("%s had a scout, which the new bundle lacks; run again with --scout", had_scout[0].folder)
             if before:
                 log.warning(
                     "the networks changed, so the thresholds are now from the training data: calibrate again for any"

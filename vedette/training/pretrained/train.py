@@ -35,7 +35,7 @@ _TRIAL_FRAMES, _TRIAL_FRAMES_PER_CLASS = 800, 10
 # In a trial's errors. Below the first, no larger input is tried; one must gain the second, and other layers the third.
 _GOOD_ENOUGH, _GAIN_FROM_SIZE, _GAIN_FROM_LAYERS = 0.05, 0.01, 0.003
 _GENERATED, _BROKEN = 80, 40
-_GUARDS_UNTAUGHT_FOLDS = 3
+_UNTAUGHT_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,13 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
     material, trunk, training = chosen.material, chosen.features.trunk, chosen.material.training
     log.info("taking its %s layers at %d×%d", chosen.layers, *trunk.size[::-1])
     folds = held_out.folds_of(training, recipe.seed)
-    for_guards = (folds < 0) | (folds >= _GUARDS_UNTAUGHT_FOLDS)
-    for_guards |= ~for_guards.any()
+    # For new guards and for a scout. What old guards were taught would lack any new class.
+    is_lesson = (folds < 0) | (folds >= _UNTAUGHT_FOLDS)
+    is_lesson |= ~is_lesson.any()
     if old and earlier.with_guards_of(old, recipe.watchdog) == recipe.watchdog:
         guarding = guards.taken_from(old, folder, training.frames)
     else:
-        guarding = guards.train(folder, recipe, material, for_guards)
+        guarding = guards.train(folder, recipe, material, is_lesson)
     if old:
         (graph,) = next(tier.graphs for tier in old.manifest.tiers if tier.kind == "trunk")
         stored_trunk = earlier.copied(old, graph, folder)
@@ -94,7 +95,6 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
         log.info("exporting to ONNX")
         trunk.taps_used = LAYERS[chosen.layers]
         stored_trunk = store(folder, "trunk", "onnx", to_onnx(TrunkGraph(trunk), training.frames[:2]))
-    is_taught = guarding.is_taught
     inputs, members, scores = _fit(chosen, folds, recipe)
     stored_distance = store(folder, "distance", "onnx", inputs.graph(chosen.trial.closeness_weight).SerializeToString())
     manifest = Manifest(
@@ -120,12 +120,12 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
     if scores:
         rows = np.flatnonzero(folds[: len(material.calibration)] >= 0)
         known = training.take(rows)
-        unseen = HeldOut(scores.fitted[rows], scores.unseen[rows], scores.sensitivity[rows], is_taught[rows])
+        unseen = HeldOut(scores.fitted[rows], scores.unseen[rows], scores.sensitivity[rows], guarding.is_taught[rows])
     ranges = old.ranges() if old else None
     bundle = calibrate(Bundle(folder, manifest), known, keep=recipe.keep, held_out=unseen, measured_ranges=ranges)
     if not recipe.scout.enabled:
         return bundle
-    scouted = with_scout(bundle, training.take(is_taught) if scores else training, recipe.scout, recipe.seed)
+    scouted = with_scout(bundle, training.take(is_lesson) if scores else training, recipe.scout, recipe.seed)
     return calibrate(scouted, known, keep=recipe.keep, remeasure=True, held_out=unseen, measured_ranges=bundle.ranges())
 
 
