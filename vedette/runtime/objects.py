@@ -26,6 +26,7 @@ class Sighting(msgspec.Struct, gc=False):
     box: ObjectBox | None = None
     pixels: bytes | None = None  # in the bundle's format
     key: Hashable = None  # of its track, among those of every stream
+    begins_track: bool = False
     stream_json: bytes = b""
     id_json: bytes = b""
     decision: Decision | None = None  # on these pixels alone, if they were scored

@@ -141,3 +141,12 @@ def test_a_server_saves_pictures_large_enough_to_train_on_and_one_for_each_track
     assert saved["whole"].shape == (224, 224, 3)
     assert (saved["yard-track_7"] == scene[20:80, 10:100]).all()
     assert (saved["yard-track_brief"] == scene[200:250, 200:250]).all()
+
+
+def test_a_track_is_saved_when_another_object_takes_its_id(tmp_path, demo_bundle):
+    scenes = signs.render_backgrounds(2, seed=5, size_px=64)
+    address, folder = ipc(tmp_path, "in"), tmp_path / "rejected"
+    with Server(demo_bundle, "--in", address, "--save-rejected", folder), vedette.Client(address) as client:
+        recording = [vedette.Frame(scene, track=7, captured_at=60.0 * minute) for minute, scene in enumerate(scenes)]
+        assert {each.status for each in client.classify(recording)} == {"rejected"}
+    assert np.array_equal([images.read(path) for path in images.find(folder)], scenes)

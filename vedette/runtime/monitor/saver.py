@@ -75,6 +75,8 @@ class Saver:
 
     def _follow(self, sighting: Sighting, answer: Decision, bundle: Bundle) -> None:
         """A track is saved once, with its latest frame, when it settles or ends as unknown."""
+        if sighting.begins_track:  # so any other with its id has ended
+            self._enqueue(self._open.pop(sighting.key, (0, None))[1])
         if answer.status == "error" or (answer.settled and sighting.key not in self._open):
             return
         self._release(self._open.pop(sighting.key, (0, None))[1])

@@ -96,7 +96,7 @@ class Tracks:
         if key in self._tracks and self._tracks[key].trail.gap_s(sighting) > self.timeout_s:
             self._end(key, "timeout")
         if key not in self._tracks:
-            self._tracks[key] = Track(sighting)
+            self._tracks[key], sighting.begins_track = Track(sighting), True
         self._tracks.move_to_end(key)
         return self._tracks[key]
 
