@@ -33,6 +33,7 @@ def variants(name: str, recipe: Recipe) -> dict[str, tuple[Recipe, list[str]]]:
         return {"one member": (replace(recipe, members=replace(members, count=1)), ["*.safetensors"])}
     if name != "sar":
         return {}
+    recipe = replace(recipe, scout=replace(recipe.scout, enabled=False))  # they are the papers' variants
     unknown_class = replace(recipe, probes=False, members=replace(members, unknown_class=True))
     return {
         "weighted fusion": (replace(recipe, fusion="weighted"), ["*.safetensors"]),

@@ -79,7 +79,7 @@ def fit(manifest: Manifest, evidence: Evidence, keep: Keep, exit_budget: float) 
 
     scores = evidence.known.card.scores
     promised_cuts = thresholds.cuts_for(fitter.frames, chosen.keep)
-    uncorrected = passes(scores, thresholds.by_cuts(scores, fitter.shares, promised_cuts - fitter.exits_early))
+    uncorrected = passes(scores, thresholds.by_cuts(fitter.scores, fitter.shares, promised_cuts - fitter.exits_early))
     accepted = passes(scores, chosen.thresholds)
     object_keep = max(chosen.keep, object_rule.LEAST_AUTO_KEEP) if keep == "auto" else chosen.keep
     return Fit(

@@ -69,4 +69,5 @@ def is_made_of(bundle: Bundle, networks: list[str], recipe: Recipe) -> bool:
     manifest, guards = bundle.manifest, recipe.watchdog
     wanted = {*networks, *["autoencoder"] * guards.autoencoder, *["gate"] * guards.gate}
     same_networks = {graph.name.partition(".")[0] for graph in manifest.graphs} == wanted
+    same_networks &= not guards.autoencoder or manifest.reconstruction_error == guards.error
     return bool(manifest.calibration) and same_networks and bool(manifest.fusion) == (recipe.fusion == "weighted")

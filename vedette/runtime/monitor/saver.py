@@ -151,7 +151,10 @@ def _picture(rejection: _Rejection) -> Pixels:
     if rejection.original is None:
         return rejection.frame
     header = rejection.header
-    pixels, color = to_plain(wire.to_image(header, rejection.original), wire.layout_of(header))
+    try:
+        pixels, color = to_plain(wire.to_image(header, rejection.original), wire.layout_of(header))
+    except InputError:  # at full scale, it may need more memory than is allowed
+        return rejection.frame
     whole = 0, 0, pixels.shape[1], pixels.shape[0]
     width, height = np.clip((rejection.box or whole)[2:], 1, whole[2:])
     scale = min(1, _SAVED_SIDE_PX / min(width, height))

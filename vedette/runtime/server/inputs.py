@@ -149,7 +149,8 @@ class Intake:
         elif payload_bytes == self._frame_bytes and wire.is_ready(header, self._ready_shapes):
             job.pixels = parts[1].bytes
         elif payload_bytes <= _INLINE_DECODE_BYTES and (header.dtype is not None or small_size(parts[1].buffer)):
-            job.original = parts[1].buffer if self._keeps_originals else None
+            if self._keeps_originals:
+                job.original, job.cost_bytes = parts[1].buffer, job.cost_bytes + payload_bytes
             decoders.decode(job, parts[1].buffer, self._format)
         else:
             job.original = parts[1].buffer if self._keeps_originals else None

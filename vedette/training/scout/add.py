@@ -48,6 +48,8 @@ def add_scout(folder: Path, data: Path, known_data: Path, unknown_data: Path | N
             raise InputError(f"got {len(known)} known frames; trying a scout takes at least {scout_rule.FEWEST_FRAMES}")
         unknown = datasets.load(unknown_data, manifest.frame).frames if unknown_data else None
         taught = _apart_from(datasets.load(data, manifest.frame, ["train"]), known)
+        if not (manifest.training_pictures or manifest.fitted_frames) and len(known.only(manifest.classes)):
+            bundle = calibrate(bundle, known, unknown, found.keep)  # so that it learns the distance that will serve
         scouted = with_scout(bundle, taught, settings, seed=0)
         budget = found.exit_budget or DEFAULT_BUDGET
         return calibrate(scouted, known, unknown, found.keep, exit_budget=budget, remeasure=True)
