@@ -29,6 +29,7 @@ size = [16, 16]
 probes = false
 members = {count = 2, width = 4, steps = 20}
 watchdog = {autoencoder = false, steps = 10}
+scout = {enabled = false}
 """
 # The docs' own commands, made brief. Later options win.
 PREAMBLE = f"""

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from PIL import Image
 
 import vedette
@@ -23,6 +24,7 @@ from vedette.training.train import train
 
 CLASSES = "no entry", "priority road", "yield"
 RECIPE = """
+backbone = "none"
 size = [19, 22]
 [members]
 count = 2
@@ -116,9 +118,11 @@ def test_grey_frames_with_weighted_fusion_an_unknown_class_and_an_rmse_watchdog_
         calibration_share=0.4,
         members=MemberSettings(count=2, width=8, stem="half", steps=90, batch_size=48, unknown_class=True),
         watchdog=WatchdogSettings(gate=False, error="rmse", width=8, steps=30),
-        scout=ScoutSettings(width=4, steps=10),
+        scout=ScoutSettings(enabled=False),
     )
-    bundle = train(work / "data", work / "weighted", recipe)
+    plain = train(work / "data", work / "weighted", recipe)
+    assert train(work / "data", plain.folder, replace(recipe, scout=ScoutSettings())).id == plain.id  # unless asked
+    bundle = train(work / "data", plain.folder, replace(recipe, scout=ScoutSettings(enabled=True, width=4, steps=10)))
     assert list(bundle.calibration.thresholds) == ["rmse", "magnitude", "familiarity"]
     assert accuracy(vedette.load(bundle.folder), *signs.render(CLASSES, 100, seed=1)) > 0.75
     assert bundle.calibration.scout_rule

@@ -38,6 +38,8 @@ def train(
     """None if there is nothing to do."""
     training = gathered.training
     recipe = recipe.for_data(training.format, len(training))
+    if before and not before.manifest.scout and recipe.scout.enabled is None:  # adding one would undo its calibration
+        recipe = replace(recipe, scout=replace(recipe.scout, enabled=False))
     trainer = Trainer(folder, replace(recipe, watchdog=recipe.separate_guards), gathered)
     log.info(
         "%d classes at %d×%d %s: %d frames to train on (%d distinct), %d confusers, %d to calibrate on;"

@@ -8,7 +8,7 @@ import pytest
 import zmq
 
 from tests.runtime.faulty_server import SLOW_FILE_S
-from tests.runtime.service import Server, marked, message, read
+from tests.runtime.service import Server, marked, message, read, until
 
 DEADLINE_MS = 400
 PNG = cv2.imencode(".png", np.zeros((32, 32, 3), np.uint8))[1].tobytes()
@@ -38,7 +38,7 @@ def test_a_frame_that_outlasts_its_deadline_is_dropped_whether_in_the_decoder_or
         assert [(each["status"], each["reason"], each["label"]) for each in read(dealer, 1)] == [
             ("dropped", "deadline", None)
         ]
-    assert "more than the deadline" in hurried.log
+    until(lambda: "more than the deadline" in hurried.log)  # once the decoder has finished
 
 
 @pytest.mark.parametrize(("parts", "each_s"), [(slow_file(), SLOW_FILE_S), (message(marked("slow")), 0.002)])
