@@ -51,18 +51,22 @@ class Derivation:
     def stage(self, start: int, stop: int) -> bytes:
         stored, models = self.bundle.manifest.members[start:stop], self._members[start:stop]
         if not self._can_group:
-            return self._finish(fuse([self._quantised(one, [file]) for one, file in zip(models, stored, strict=True)]))
+            branches = [self._quantised(one, [file]) for one, file in zip(models, stored, strict=True)]
+            # Such layers have equal constants. Once those are merged, OpenVINO runs half of the layers in FP32.
+            return self._finish(fuse(branches, share_work=not self._is_by_channel))
         parts = np.array_split(np.arange(len(models)), math.ceil(len(models) / self.members_per_group))
         groups = [group([models[index] for index in part]) if len(part) > 1 else models[part[0]] for part in parts]
         everyone = self.bundle.manifest.members  # a group shares its ranges; this way no result depends on the stages
         return self._finish(fuse([self._quantised(cast(onnx.ModelProto, each), everyone) for each in groups]))
 
     @cached_property
-    def _can_group(self) -> bool:
+    def _is_by_channel(self) -> bool:
         members = self.bundle.manifest.members
-        if self.precision == "int8" and any(int8.has_channels(self.ranges[each.name]) for each in members):
-            return False
-        return self.members_per_group > 1 and group(self._members) is not None
+        return self.precision == "int8" and any(int8.has_channels(self.ranges[each.name]) for each in members)
+
+    @cached_property
+    def _can_group(self) -> bool:
+        return self.members_per_group > 1 and not self._is_by_channel and group(self._members) is not None
 
     @cached_property
     def _members(self) -> list[onnx.ModelProto]:

@@ -8,7 +8,7 @@ from bench.tensorrt_agreement import LiteralBackend
 from tests.export.passes import uneven_network
 from vedette.bundle import Channels
 from vedette.calibration import ranges, sensitivity
-from vedette.engines.derive import network
+from vedette.engines.derive import Derivation, network
 from vedette.export import graphs
 from vedette.export.passes import grids, int8, lint
 from vedette.runtime.backends.base import Int8Style
@@ -102,3 +102,19 @@ def test_a_hard_swish_becomes_one_operator_with_the_same_result(bundle, model, m
     stored = graphs.parse(bundle.read(bundle.manifest.members[0]))
     assert [node.op_type for node in model.graph.node if node.output[0] == "stem"] == ["HardSwish"]
     np.testing.assert_allclose(*(tensor(each, "stem", mixed_frames[:2]) for each in (model, stored)), atol=1e-4)
+
+
+def test_openvino_runs_as_many_layers_of_a_stage_in_int8_as_of_the_member_alone(bundle, measured):
+    from vedette.runtime.backends.openvino import OpenVinoBackend, openvino
+
+    def int8_layers(graph):
+        core = openvino.Core()
+        (model := core.read_model(graph)).reshape([1, 32, 32, 3])
+        nodes = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).get_runtime_model().get_ops()
+        layers = [each.get_rt_info() for each in nodes]
+        weighted = [each for each in layers if each["layerType"].astype(str).startswith(("Conv", "FullyConnected"))]
+        return sum(each["runtimePrecision"].astype(str) in ("u8", "i8") for each in weighted)
+
+    (member,) = bundle.manifest.members
+    derivation = Derivation(bundle, "int8", OpenVinoBackend.int8_style, {member.name: measured})
+    assert int8_layers(derivation.stage(0, 1)) == int8_layers(derivation.alone(member)) >= 4

@@ -10,7 +10,7 @@ from vedette.export import graphs
 _OUTPUTS = "logits", "magnitudes", "closeness"
 
 
-def fuse(members: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
+def fuse(members: Sequence[onnx.ModelProto], share_work: bool = True) -> onnx.ModelProto:
     """Members, or groups of them, become parallel branches. Work in common, such as normalisation, is done once."""
     branches = [graphs.editable(member) for member in members]
     source = branches[0].inputs[0]
@@ -26,4 +26,4 @@ def fuse(members: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
         graphs.as_batch(build("Concat", *parts, axis=1, name=name), ir.DataType.FLOAT, count, *sizes)
         for name, parts, sizes in zip(_OUTPUTS, zip(*by_branch, strict=True), ([classes], [], []), strict=True)
     )
-    return build.finish(*joined, share_work=True)
+    return build.finish(*joined, share_work=share_work)
