@@ -16,6 +16,8 @@ from vedette.calibration.calibrate import calibrate, change_keep
 from vedette.data import datasets, signs
 from vedette.errors import InputError
 from vedette.export.models import hub
+from vedette.export.models.from_torch import TrunkGraph, to_onnx
+from vedette.runtime.backends.onnxruntime import open_session
 from vedette.training.material import gather
 from vedette.training.pretrained import choice
 from vedette.training.pretrained.trunk import Trunk, trunks
@@ -188,3 +190,16 @@ def test_with_the_defaults_ten_pictures_a_class_are_enough(tmp_path):
             > 0.75
         )
         assert sum(each.status == "accepted" for each in cascade.classify(unseen)) <= 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["facebook/dinov2-small", "microsoft/resnet-50", "timm/mobilenetv4_conv_small.e2400_r224_in1k"]
+)
+def test_published_backbones_of_both_libraries_export(name):
+    (trunk,) = trunks(hub.fetch(name), (70, 70))
+    frames = np.random.default_rng(0).integers(0, 256, (2, *trunk.size, 3), np.uint8)
+    graph = to_onnx(TrunkGraph(trunk), frames)  # which compares it with PyTorch
+    (features,) = open_session(graph).run(None, {"frames": frames})
+    assert features.shape == (2, sum(trunk.tap_sizes))
+    assert np.square(features).sum(axis=1) == pytest.approx(np.count_nonzero(trunk.tap_sizes), rel=1e-3)
