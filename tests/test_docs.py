@@ -92,6 +92,7 @@ def users_files(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if commands(page, "sh") and page.name not in NEED_A_GPU], ids=lambda page: page.name
 )

@@ -75,6 +75,7 @@ def test_a_folder_of_images_becomes_a_bundle_that_serves(trained):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_training_resumes_to_the_same_networks(work, trained):
     first = work / "killed" / "weights" / "member-00.safetensors"
     with subprocess.Popen(command(*arguments(work, "killed")), stderr=subprocess.DEVNULL) as process:

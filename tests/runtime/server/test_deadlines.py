@@ -11,7 +11,7 @@ from tests.runtime.faulty_server import SLOW_FILE_S
 from tests.runtime.service import Server, marked, message, read, until
 
 DEADLINE_MS = 400
-PNG = cv2.imencode(".png", np.zeros((32, 32, 3), np.uint8))[1].tobytes()
+PNG = cv2.imencode(".png", np.zeros((200, 200, 3), np.uint8))[1].tobytes()  # a smaller one skips the decoders
 
 
 @pytest.fixture(scope="module")
