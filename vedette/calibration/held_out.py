@@ -1,6 +1,6 @@
 """Cross-validation, so that the same frames can fit a distance or a head and set its thresholds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,9 +32,11 @@ def folds_of(data: Dataset, seed: int) -> NDArray[np.int64]:
     return folds
 
 
-def distances(features: Features, labels: Labels, folds: NDArray[np.int64]) -> list[Distance]:
-    """One fitted without each fold, and last the one fitted on all."""
-    return [Distance.fit(features[folds != fold], labels[folds != fold]) for fold in range(FOLDS + 1)]
+def distances(
+    features: Features, labels: Labels, folds: NDArray[np.int64], left_out: Iterable[int] = range(FOLDS + 1)
+) -> list[Distance]:
+    """One fitted without each of these folds. No frame is in fold FOLDS, so that one is fitted on all."""
+    return [Distance.fit(features[folds != fold], labels[folds != fold]) for fold in left_out]
 
 
 def closeness_columns(fits: Sequence[Distance], features: Features, folds: NDArray[np.int64]) -> NDArray[np.float32]:

@@ -40,8 +40,7 @@ def with_distance(bundle: Bundle, known: Dataset, options: EngineOptions) -> Ref
     manifest = bundle.manifest
     if manifest.training_pictures or not len(labelled := known.only(manifest.classes)) > len(known) / 2:
         return None
-    models = [graphs.editable(graphs.parse(bundle.read(member))) for member in manifest.members]
-    if not all(map(_is_imported, models)):
+    if not all(_is_imported(graphs.parse(bundle.read(member))) for member in manifest.members):
         return None
     labelled = copies.grouped(labelled)
     pictures = [len(np.unique(labelled.groups[labelled.labels == label])) for label in range(len(manifest.classes))]
@@ -74,9 +73,9 @@ def with_distance(bundle: Bundle, known: Dataset, options: EngineOptions) -> Ref
     return Refitted(refitted, fitted, HeldOut(Votes(*unchanged, in_sample), Votes(*unchanged, unseen), sensitivity))
 
 
-def _is_imported(member: ir.Graph) -> bool:
+def _is_imported(member: onnx.ModelProto) -> bool:
     """`export` prefixes the names within a user's network."""
-    return any(str(name).startswith("own/") for name in member.initializers)
+    return any(each.name.startswith("own/") for each in member.graph.initializer)
 
 
 def _without_closeness(bundle: Bundle, stored: StoredFile) -> graphs.Builder:

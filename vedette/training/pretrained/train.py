@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from vedette.bundle import Backbone, Bundle, Manifest, TierSpec, store
 from vedette.calibration import fitted_frames, held_out
 from vedette.calibration.calibrate import calibrate
-from vedette.calibration.distance import Distance
 from vedette.calibration.held_out import FOLDS, HeldOut
 from vedette.data import confusers, faults
 from vedette.errors import InputError
@@ -140,7 +139,7 @@ def _fit(
         for each in (frames, np.concatenate([*made, material.confusers]))
     )
     left_out = np.arange(FOLDS + 1) if material.is_cross_validated else np.array([FOLDS])
-    distances = [Distance.fit(known[folds != fold], labels[folds != fold]) for fold in left_out]
+    distances = held_out.distances(known, labels, folds, left_out)
     inputs = heads.Inputs.for_each(distances, known, unknown)
     tables = np.stack([each.of(np.concatenate([known, unknown])) for each in inputs])
     weights = material.sampling_weights()[: len(known)] * (folds != left_out[:, None])
