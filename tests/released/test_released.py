@@ -15,21 +15,39 @@ from vedette.data.datasets import Dataset
 BUNDLES = sorted(path.parent for path in Path(__file__).parent.glob("format-*/*/manifest.json"))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_every_kind_of_bundle_is_here(version):
+def recorded_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def assert_as_recorded(decisions, recorded):
+    for decision, then in zip(decisions, recorded, strict=True):
+        assert (decision.bundle, decision.label, decision.reason) == (then["bundle"], then["label"], then["reason"])
+        assert decision.scores == pytest.approx(then["scores"], abs=2e-3)
+
+
+@pytest.mark.parametrize(("version", "added"), [(1, []), (2, []), (3, ["symbiotic", "backbone", "exported-scout"])])
+def test_every_kind_of_bundle_is_here(version, added):
     names = {path.name for path in BUNDLES if path.parent.name == f"format-{version}"}
-    assert names == {"trained", "exported", "weighted-fusion", "rmse"}
+    assert names == {"trained", "exported", "weighted-fusion", "rmse", *added}
+
+
+@pytest.mark.parametrize(("name", "members"), [("symbiotic", {1, 3}), ("exported-scout", {1})])
+def test_its_scout_and_its_members_settle_the_frames_that_they_settled(name, members):
+    folder = Path(__file__).parent / "format-3" / name
+    frames = np.load(folder.parent / "frames.npz")["images"]
+    recorded = recorded_in(folder.with_suffix(".early-exit.jsonl"))
+    decisions = vedette.load(folder, "onnxruntime", "fp32").classify(np.concatenate([frames, frames[:, :, ::-1]]))
+    assert_as_recorded(decisions, recorded)
+    assert [each.members for each in decisions] == [each["members"] for each in recorded]
+    assert {each.members for each in decisions if "confidence" in each.scores} == {0, *members}
 
 
 @pytest.mark.parametrize("folder", BUNDLES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_it_keeps_its_id_and_gives_the_decisions_that_it_gave(folder):
     frames = np.load(folder.parent / "frames.npz")["images"]
-    recorded = [json.loads(line) for line in folder.with_suffix(".jsonl").read_text().splitlines()]
+    recorded = recorded_in(folder.with_suffix(".jsonl"))
     assert 0 < sum(each["label"] is None for each in recorded) < len(recorded)
-    decisions = vedette.load(folder, "onnxruntime", "fp32", early_exit=False).classify(frames)
-    for decision, then in zip(decisions, recorded, strict=True):
-        assert (decision.bundle, decision.label, decision.reason) == (then["bundle"], then["label"], then["reason"])
-        assert decision.scores == pytest.approx(then["scores"], abs=2e-3)
+    assert_as_recorded(vedette.load(folder, "onnxruntime", "fp32", early_exit=False).classify(frames), recorded)
 
     as_served = vedette.load(folder).classify(frames)  # in INT8, with early exit
     assert sum(now.label != then["label"] for now, then in zip(as_served, recorded, strict=True)) <= 2
