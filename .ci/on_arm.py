@@ -6,6 +6,7 @@ import sys
 import numpy as np
 
 import vedette
+from vedette.images import to_plain
 from vedette.runtime.sources import sources
 
 assert platform.machine() == "aarch64" and np.__version__.startswith("1.")
@@ -16,7 +17,8 @@ for name in ("colour", "grey"):
     print(f"SSIM of {name} frames is within {error:.0e} of scikit-image's")
     assert error < 1e-5
 
-gaps = abs(np.array([frame.image for frame in sources.read(["clip.mp4"])], int) - np.load("clip.npy"))
+decoded = [to_plain(frame.image, frame.layout)[0] for frame in sources.read(["clip.mp4"])]
+gaps = abs(np.array(decoded, int) - np.load("clip.npy"))
 print(f"H.264 in YUV is within {gaps.max()} levels of x86's pixels, and {gaps.mean():.1f} on average")
 assert gaps.max() <= 4
 

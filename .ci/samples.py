@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from vedette.data import signs
+from vedette.images import to_plain
 from vedette.runtime.sources import sources
 
 KNOWN_FRAMES, CLASSES = signs.render(signs.KNOWN, 2, seed=7)
@@ -27,7 +28,7 @@ def _write_video(name, codec, pixel_format, crf):
 def clip():
     """H.264 as cameras write it, and the pixels that this machine decodes from it."""
     _write_video("clip.mp4", "libx264", "yuv420p", crf="8")
-    np.save("clip.npy", [frame.image for frame in sources.read(["clip.mp4"])])
+    np.save("clip.npy", [to_plain(frame.image, frame.layout)[0] for frame in sources.read(["clip.mp4"])])
 
 
 def lossless():

@@ -4,11 +4,12 @@ BUNDLE takes 32×32 frames, and DATA holds known ones. It is served with the `fa
 """
 
 import argparse
+import itertools
 import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,17 +19,19 @@ import numpy as np
 from msgspec.structs import replace
 
 import vedette
-from bench.camera import FULL_HD, encoded, enlarged
+from bench.camera import FULL_HD, encoded, enlarged, filmed
 from bench.markdown import table
 from bench.service.common import cpu_s
 from vedette.bundle import Bundle
 from vedette.data import datasets
 from vedette.images import FrameFormat, Pixels
 from vedette.runtime.server.process import ServerProcess
+from vedette.runtime.sources import sources
 
 _ROUNDS = 3
 _LARGE_FRAMES, _SMALL_FRAMES = 96, 8000
 _DISTINCT_LARGE_FRAMES = 48  # enough for the usual share to need the members
+_SCENES, _FRAMES_A_SCENE = 4, 25
 
 
 def by_opencv(side: int, flag: int, item: Any) -> Pixels:
@@ -45,7 +48,16 @@ def cpu_ms_each(work: Callable[[Any], object], items: Sequence[Any]) -> float:
     return statistics.median(map(once, items))
 
 
-def served_turn(server: ServerProcess, client: vedette.Client, items: Sequence[Any]) -> np.ndarray:
+def video_by_opencv_ms(video: Path) -> float:
+    start_s, count = time.process_time(), 0
+    capture = cv2.VideoCapture(str(video), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
+    while (pixels := capture.read()[1]) is not None:
+        by_opencv(32, cv2.IMREAD_COLOR, pixels)
+        count += 1
+    return 1000 * (time.process_time() - start_s) / count
+
+
+def served_turn(server: ServerProcess, client: vedette.Client, items: Iterable[Any]) -> np.ndarray:
     """For each frame: the sender's CPU time, the server's, and the time on the clock, in ms."""
 
     def clocks_s() -> np.ndarray:
@@ -55,23 +67,23 @@ def served_turn(server: ServerProcess, client: vedette.Client, items: Sequence[A
     decisions = client.classify(items)
     after_s = clocks_s()
     assert {decision.status for decision in decisions} <= {"accepted", "rejected"}
-    return 1000 * (after_s - before_s) / len(items)
+    return 1000 * (after_s - before_s) / len(decisions)
 
 
-def large_table(server: ServerProcess, large: dict[str, list[Any]]) -> str:
+def large_table(server: ServerProcess, large: dict[str, list[Any]], video: Path) -> str:
+    def row(title: str, shrink: bool, peer_ms: Callable[[], float], items: Callable[[], Iterable[Any]]) -> list[str]:
+        with vedette.Client(server.address, shrink=shrink) as client:
+            client.classify(list(itertools.islice(items(), 8)))
+            turns = [[peer_ms(), *served_turn(server, client, items())[:2]] for _ in range(_ROUNDS)]
+        costs_ms = np.median(turns, axis=0)
+        return [f"1080p {title}", *(f"{ms:.2f}" for ms in costs_ms), f"{costs_ms[0] / sum(costs_ms[1:]):.1f}×"]
+
     rows = []
     for kind, distinct in large.items():
-        items = distinct * (_LARGE_FRAMES // len(distinct))
-        for title, shrink in ("`Client`", True), ("sent whole", False):
-            with vedette.Client(server.address, shrink=shrink) as client:
-                client.classify(distinct[:8])
-                peer = partial(by_opencv, 32, cv2.IMREAD_COLOR)
-                turns = [
-                    [cpu_ms_each(peer, distinct[:16]), *served_turn(server, client, items)[:2]] for _ in range(_ROUNDS)
-                ]
-            peer_ms, *ours_ms = np.median(turns, axis=0)
-            cells = (f"{ms:.2f}" for ms in (peer_ms, *ours_ms))
-            rows.append([f"1080p {kind}, {title}", *cells, f"{peer_ms / sum(ours_ms):.1f}×"])
+        peer_ms = partial(cpu_ms_each, partial(by_opencv, 32, cv2.IMREAD_COLOR), distinct[:16])
+        items = (distinct * (_LARGE_FRAMES // len(distinct))).copy
+        rows += [row(f"{kind}, `Client`", True, peer_ms, items), row(f"{kind}, sent whole", False, peer_ms, items)]
+    rows.append(row("H.264, `send`", True, partial(video_by_opencv_ms, video), partial(sources.read, [str(video)])))
     return table(["CPU ms a frame", "OpenCV alone", "Our sender", "Our server", "Lead of both together"], rows)
 
 
@@ -117,8 +129,9 @@ def main() -> None:
         folder = shutil.copytree(arguments.bundle, Path(scratch, "bundle"), ignore=shutil.ignore_patterns("weights"))
         manifest = Bundle.open(folder).manifest
         Bundle(folder, replace(manifest, frame=replace(manifest.frame, resize="fast"))).save()
+        video = filmed(raw[:_SCENES], _FRAMES_A_SCENE, Path(scratch, "video.mp4"))
         with ServerProcess(folder) as server:
-            print(large_table(server, large), small_table(server, frames), sizes_table(large), sep="\n")
+            print(large_table(server, large, video), small_table(server, frames), sizes_table(large), sep="\n")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ def video() -> str:
     import av
     import numpy as np
 
+    from vedette.images import to_plain
     from vedette.runtime.sources import sources
 
     with av.open("clip.mp4", "w") as output:
@@ -39,7 +40,7 @@ def video() -> str:
     for frame in sources.read(["clip.mp4"]):
         if isinstance(frame.image, InputError):
             raise frame.image
-        levels.append(round(frame.image.mean()))
+        levels.append(round(to_plain(frame.image, frame.layout)[0].mean()))
     if len(levels) != len(_CLIP_LEVELS) or not np.allclose(levels, _CLIP_LEVELS, 0, _CLIP_TOLERANCE):
         raise InputError(f"a clip with the grey levels {_CLIP_LEVELS} was decoded as {levels}")
     return f"PyAV {av.__version__} decodes a clip"

@@ -1,6 +1,6 @@
 """What a bundle's networks take, and how any image is brought to it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
@@ -20,6 +20,7 @@ from vedette.images.samples import MAX_SIDE, Pixels
 _Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE)]
 
 _MOST_UNCOUNTED_SAMPLES = 1 << 16  # asking the budget would cost as much as the work
+_BOX_COST_PIXELS = 1 << 15  # converting a box on its own takes as long as so many pixels more
 _CONVERSION = {
     ("bgr", "rgb"): cv2.COLOR_BGR2RGB,
     ("gray", "rgb"): cv2.COLOR_GRAY2RGB,
@@ -84,10 +85,10 @@ class FrameFormat(msgspec.Struct, frozen=True, omit_defaults=True):
         """
         layout = color if isinstance(color, Layout) else Layout(color)
         frames: list[Pixels | InputError] = []
-        with _unpacking(image, layout, None, None if from_wire else "") as (pixels, order):
+        with _cutting(image, layout, boxes, None if from_wire else "") as cut:
             for box in boxes:
                 try:
-                    frames.append(self._resize(layouts.crop(pixels, layouts.clamp(box, pixels)), order).copy())
+                    frames.append(self._resize(*cut(box)).copy())
                 except InputError as error:
                     frames.append(InputError(str(error)))  # its traceback would hold the picture
         return frames
@@ -141,6 +142,21 @@ def _unpacking(
         # A sender decodes a file itself, in full, if its layout is not plain.
         with decoding(image, suffix, layout.bits, reduction if layout.is_plain else None) as pixels:
             yield layouts.crop(pixels, roi), _order_of_file(pixels)
+
+
+@contextmanager
+def _cutting(
+    image: NDArray[Any] | Encoded, layout: Layout, boxes: Sequence[Sequence[float]], suffix: str | None
+) -> Iterator[Callable[[Sequence[float]], tuple[Pixels, PlainColor]]]:
+    """A function for the pixels in a box. Of YUV only the boxes are converted, unless the whole would cost less."""
+    if isinstance(image, np.ndarray) and layouts.is_8_bit_yuv(image, layout):
+        luma = layouts.luma(image, layout)
+        if sum(abs(width * height) + _BOX_COST_PIXELS for *_, width, height in boxes) < luma.size:
+            with budget.holding(layouts.working_bytes(image, layout)):
+                yield lambda box: layouts.unpack(image, layout, layouts.clamp(box, luma))
+            return
+    with _unpacking(image, layout, None, suffix) as (pixels, order):
+        yield lambda box: (layouts.crop(pixels, layouts.clamp(box, pixels)), order)
 
 
 def _order_of_file(pixels: Pixels) -> PlainColor:

@@ -47,6 +47,7 @@ class Layout(msgspec.Struct, frozen=True, gc=False):
     bits: int | None = None  # how many of each uint16's low bits are used
     range: yuv.Range | None = None
     matrix: yuv.Matrix | None = None
+    from_video: bool = False  # such YUV is converted as FFmpeg does it, unless it is shrunk first
 
     def __post_init__(self) -> None:
         if self.color not in COLORS:
@@ -83,9 +84,17 @@ def unpack(
         check_depth(samples, bits)
         if color in _MOSAICS:
             return crop(_demosaic(samples, layout), roi), "rgb"
-        return _from_yuv(samples, layout, roi, reduction), "rgb"
+        return _from_yuv(samples, layout, roi, reduction)
     check_depth(samples[..., :-1] if samples.shape[2] in (2, 4) else samples, bits)
     return to_uint8(crop(samples, roi), bits), order
+
+
+def is_8_bit_yuv(image: Any, layout: Layout) -> bool:
+    return layout.color in yuv.YUV_COLORS and layout.bits is None and getattr(image, "dtype", None) == np.uint8
+
+
+def luma(image: NDArray[Any], layout: Layout) -> NDArray[Any]:
+    return yuv.planes(with_channels(image), layout.color)[0]
 
 
 def working_bytes(image: NDArray[Any], layout: Layout) -> int:
@@ -143,13 +152,18 @@ def _without_padding(samples: NDArray[Any], used: slice) -> Pixels:
     return in_strips(len(samples), samples.shape[1], convert)
 
 
-def _from_yuv(samples: NDArray[Any], layout: Layout, roi: Box | None, reduction: Reduction | None) -> Any:
+def _from_yuv(
+    samples: NDArray[Any], layout: Layout, roi: Box | None, reduction: Reduction | None
+) -> tuple[Pixels, PlainColor]:
     planes, span, matrix = yuv.planes(samples, layout.color), layout.range or "limited", layout.matrix or "bt601"
     height, width = crop(planes[0], roi).shape
-    is_8_bit = samples.dtype == np.uint8 and layout.bits is None  # a sender converts the others itself, in full
-    if reduction and roi is None and is_8_bit and (divisor := reduction((width, height))) > 1:
-        return yuv.reduced_to_rgb(planes, divisor, span, matrix)
-    return yuv.part_to_rgb(planes, roi or (0, 0, width, height), layout.bits, span, matrix)
+    box = roi or (0, 0, width, height)
+    if is_8_bit_yuv(samples, layout):  # a sender converts the others itself, in full
+        if reduction and roi is None and (divisor := reduction((width, height))) > 1:
+            return yuv.reduced_to_rgb(planes, divisor, span, matrix), "rgb"
+        if layout.from_video and len(planes[0]) % 2 == 0:
+            return yuv.part_to_bgr_by_ffmpeg(planes, box, span, matrix), "bgr"
+    return yuv.part_to_rgb(planes, box, layout.bits, span, matrix), "rgb"
 
 
 def _demosaic(samples: NDArray[Any], layout: Layout) -> Any:

@@ -17,6 +17,9 @@ Matrix = Literal["bt601", "bt709", "bt2020"]
 _RED_AND_BLUE_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 _PACKED = {"yuyv": (0, 1, 3), "uyvy": (1, 0, 2), "yvyu": (0, 3, 1)}  # the first Y, the U and the V among four samples
 _PLANAR = {"nv12": 2, "nv21": 2, "i420": 2, "yv12": 2, "nv16": 1, "i422": 1}  # rows of Y to a row of U and V
+FFMPEG_MATRICES: dict[Matrix, int] = {"bt601": 5, "bt709": 1, "bt2020": 9}  # its AVColorSpace
+FFMPEG_FULL_RANGE = 2
+_FFMPEG_BLOCK_PIXELS = 16
 
 YUV_COLORS = frozenset({*_PACKED, *_PLANAR})
 
@@ -38,6 +41,26 @@ def part_to_rgb(whole: list[NDArray[Any]], box: Box, bits: int | None, span: Ran
     luma = whole[0][top * shared_rows : bottom * shared_rows, 2 * left : 2 * right]
     pixels = _to_rgb(luma, whole[1][top:bottom, left:right], whole[2][top:bottom, left:right], bits, span, matrix)
     return pixels[y % shared_rows :, x % 2 :][:height, :width]
+
+
+def part_to_bgr_by_ffmpeg(whole: list[NDArray[Any]], box: Box, span: Range, matrix: Matrix) -> Any:
+    """What FFmpeg gives there for the whole picture. It picks its code by the width, so only whole blocks go."""
+    import av  # which is slow
+
+    (x, y, width, height), (rows, columns), block = box, whole[0].shape, _FFMPEG_BLOCK_PIXELS
+    left, right = x - x % block, x + width + (columns - x - width) % block
+    top, bottom = y - y % 2, y + height + (y + height) % 2
+    frame = av.VideoFrame(right - left, bottom - top, "yuv422p" if len(whole[1]) == rows else "yuv420p")
+    frame.colorspace, frame.color_range = FFMPEG_MATRICES[matrix], FFMPEG_FULL_RANGE if span == "full" else 1
+    for source, target in zip(whole, planes_of_video(frame), strict=True):
+        down, across = rows // len(source), columns // source.shape[1]
+        target[:] = source[top // down : bottom // down, left // across : right // across]
+    return frame.reformat(format="bgr24", threads=1).to_ndarray()[y - top :, x - left :][:height, :width]
+
+
+def planes_of_video(frame: Any) -> list[Pixels]:
+    """Views of a PyAV frame's 8-bit planes."""
+    return [np.ndarray((each.height, each.width), np.uint8, each, 0, (each.line_size, 1)) for each in frame.planes]
 
 
 def reduced_to_rgb(whole: list[NDArray[Any]], divisor: int, span: Range, matrix: Matrix) -> Any:

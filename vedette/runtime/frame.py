@@ -37,20 +37,20 @@ class Frame(msgspec.Struct):
     objects: Sequence[Mapping[str, Any]] | None = None  # each {"box": (x, y, width, height), "track": ID}
     track: TrackId | None = None
     captured_at: float | None = None
+    from_video: bool = False
 
     def pack(self, number: int, may_borrow: bool = False) -> wire.Message:
         """As plain pixels or a file, which every release's server reads; but YUV is shrunk before it is converted."""
         image, color = self._image(), self.color or "rgb"
-        span = matrix = None
-        if color in YUV_COLORS and self.bits is None and getattr(image, "dtype", None) == np.uint8:
-            span, matrix = self.range, self._layout().matrix
-        elif color not in PLAIN_COLORS or self.bits is not None or self.range or self.matrix:
-            image, color = images.to_plain(image, self._layout())
+        is_yuv = color in YUV_COLORS and images.is_8_bit_yuv(image, self.layout)
+        if not is_yuv and (color not in PLAIN_COLORS or self.bits is not None or self.range or self.matrix):
+            image, color = images.to_plain(image, self.layout)
         elif isinstance(image, bytes) and not images.is_sendable(image):
             with suppress(InputError):  # the server says what is wrong with it
                 image, color = images.to_plain(image, Layout())
         header = wire.Header(color=color, roi=self._box(), stream=self.stream, id=number, meta=self.meta)
-        header.range, header.matrix = span, matrix
+        if is_yuv:
+            wire.state_layout(header, self.layout)
         if self.has_objects or self.captured_at is not None:
             stated = wire.checked(objects=self.objects, track=self.track, captured_at=self.captured_at)
             header.objects, header.track, header.captured_at = stated.objects, stated.track, stated.captured_at
@@ -63,7 +63,11 @@ class Frame(msgspec.Struct):
 
     def fit(self, frame_format: FrameFormat) -> Pixels:
         """What a server would make of it."""
-        return frame_format.fit(self._image(), self._layout(), self._box())
+        return frame_format.fit(self._image(), self.layout, self._box())
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.color or "rgb", self.bits, self.range, self.matrix, self.from_video)
 
     @property
     def has_objects(self) -> bool:
@@ -72,7 +76,7 @@ class Frame(msgspec.Struct):
     def cut_out(self, number: int, frame_format: FrameFormat) -> tuple[wire.Header, list[Sighting]]:
         """What a server would make of a frame that has objects."""
         header = wire.checked(objects=self.objects, track=self.track, captured_at=self.captured_at)
-        header.color, header.bits, header.range, header.matrix = self.color or "rgb", self.bits, self.range, self.matrix
+        wire.state_layout(header, self.layout)
         header.roi, header.stream, header.id = self._box(), self.stream, number
         return header, cut_out(header, self._image(), frame_format, time.monotonic())
 
@@ -91,9 +95,6 @@ class Frame(msgspec.Struct):
         if isinstance(image, str | os.PathLike):
             raise InputError(f"got the path {image!s:.100}; expected an array, or the file's bytes from read_bytes()")
         return bytes(image) if isinstance(image, bytearray | memoryview) else images.as_array(image)
-
-    def _layout(self) -> Layout:
-        return Layout(self.color or "rgb", self.bits, self.range, self.matrix)
 
     def _box(self) -> Box | None:
         if self.roi is None:

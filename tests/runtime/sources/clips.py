@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from vedette.errors import InputError
+from vedette.images import to_plain
 from vedette.runtime.sources import sources
 
 STEP = 6
@@ -23,8 +24,13 @@ def numbered(count):
     return [np.roll(TEXTURE, 3 * number, axis=1) + np.uint8(STEP * number) for number in range(count)]
 
 
+def shown(frame):
+    """In BGR."""
+    return to_plain(frame.image, frame.layout)[0]
+
+
 def number_of(frame):
-    return None if isinstance(frame.image, InputError) else round((frame.image.mean() - TEXTURE.mean()) / STEP)
+    return None if isinstance(frame.image, InputError) else round((shown(frame).mean() - TEXTURE.mean()) / STEP)
 
 
 def read(source):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.runtime.sources.clips import number_of, numbered, read, serving, write
+from tests.runtime.sources.clips import number_of, numbered, read, serving, shown, write
 from vedette.errors import InputError
 
 KINDS = [
@@ -69,7 +69,7 @@ def test_a_photo_is_a_still_whatever_it_is_called_and_whatever_follows_it(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "c", "d", "shown"),
+    ("a", "b", "c", "d", "turned"),
     [
         (0, 1, -1, 0, lambda image: np.rot90(image, -1)),  # a phone held upright
         (0, -1, 1, 0, np.rot90),
@@ -79,16 +79,14 @@ def test_a_photo_is_a_still_whatever_it_is_called_and_whatever_follows_it(tmp_pa
         (0, 1, 1, 0, lambda image: image.swapaxes(0, 1)),
     ],
 )
-def test_a_rotated_or_mirrored_video_comes_upright(tmp_path, a, b, c, d, shown):
+def test_a_rotated_or_mirrored_video_comes_upright(tmp_path, a, b, c, d, turned):
     image = np.zeros((48, 64, 3), np.uint8)
     image[:16, :16] = 255
     content = bytearray(write(io.BytesIO(), [image] * 2, "mp4").getvalue())
     struct.pack_into(">5i", content, content.index(b"tkhd") + 44, *(65536 * each for each in (a, b, 0, c, d)))
     (tmp_path / "clip").write_bytes(content)
-    first, second = read(tmp_path / "clip")
-    assert np.array_equal(first.image > 128, shown(image) > 128) and np.array_equal(
-        second.image > 128, first.image > 128
-    )
+    first, second = (shown(frame) > 128 for frame in read(tmp_path / "clip"))
+    assert np.array_equal(first, turned(image) > 128) and np.array_equal(second, first)
 
 
 def planar(luma, blue, red):
@@ -111,7 +109,7 @@ def test_interlaced_video_shows_one_instant(tmp_path, codec):
 def test_colours_follow_the_videos_matrix_and_range(tmp_path, matrix, extent, red, flags):
     options = {"colorspace": matrix, "color_range": extent} | ({"flags": flags} if flags else {})
     (frame,) = read(write(tmp_path / "clip", [planar(*red)], **options))
-    assert frame.image.mean(axis=(0, 1)) == pytest.approx([0, 0, 255], abs=3)
+    assert shown(frame).mean(axis=(0, 1)) == pytest.approx([0, 0, 255], abs=3)
 
 
 def places(path):

@@ -83,6 +83,7 @@ class _Camera(Account):
             if self._freeze.is_frozen:
                 content = Decision(status="dropped", reason="stale")
             else:
+                wire.state_layout(header, frame.layout)
                 content = wire.pack(frame.image, header, may_borrow=True)[1]
         self._given += 1
         self._loop.hand_in(self, header, content)

@@ -1,4 +1,7 @@
-"""From a decoded video frame to the upright BGR picture that a player would show."""
+"""From a decoded video frame to the upright picture that a player would show.
+
+The usual kinds of YUV stay as they are, so that only a box, or the shrunk picture, has to be converted.
+"""
 
 import struct
 from fractions import Fraction
@@ -6,8 +9,18 @@ from typing import Any
 
 import av
 import cv2
+import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
+
+from vedette.images import Color, Matrix, Range, yuv
+from vedette.runtime.frame import Frame
+
+_Orientation = tuple[bool, bool, bool]  # transposed, mirrored, upside down
+
+_COLORS: dict[str, Color] = {"yuv420p": "i420", "yuvj420p": "i420", "yuv422p": "i422", "yuvj422p": "i422"}
+_MATRICES: dict[int, Matrix] = {number: name for name, number in yuv.FFMPEG_MATRICES.items()}
+_MATRICES |= {2: "bt601", 6: "bt601"}  # unstated, and NTSC's
 
 
 class Converter:
@@ -15,20 +28,39 @@ class Converter:
 
     def __init__(self) -> None:
         self._reformatter = VideoReformatter()
-        self._orientation: tuple[bool, bool, bool] | None = None
+        self._orientation: _Orientation | None = None
 
-    def __call__(self, frame: av.VideoFrame) -> NDArray[Any]:
-        self._orientation = transposed, mirrored, upside_down = self._orientation or _orientation(frame)
+    def __call__(self, frame: av.VideoFrame) -> Frame:
+        self._orientation = orientation = self._orientation or _orientation(frame)
+        if unconverted := _unconverted(frame, orientation):
+            return unconverted
         shown = _top_field(frame) if frame.interlaced_frame else frame
-        pixels: NDArray[Any] = self._reformatter.reformat(shown, frame.width, frame.height, "bgr24").to_ndarray()
-        if transposed:
-            pixels = cv2.transpose(pixels)
-        if mirrored:
-            pixels = cv2.flip(pixels, 1)
-        return cv2.flip(pixels, 0) if upside_down else pixels
+        pixels = self._reformatter.reformat(shown, frame.width, frame.height, "bgr24").to_ndarray()
+        return Frame(_upright(pixels, *orientation), "bgr")
 
 
-def _orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
+def _unconverted(frame: av.VideoFrame, orientation: _Orientation) -> Frame | None:
+    color, matrix = _COLORS.get(frame.format.name), _MATRICES.get(frame.colorspace)
+    is_regular = not (frame.width % 2 or frame.height % 2 or frame.interlaced_frame)
+    if not (color and matrix and is_regular) or (color == "i422" and orientation[0]):
+        return None
+    planes = [_upright(plane, *orientation) for plane in yuv.planes_of_video(frame)]
+    samples = np.empty((sum(plane.size for plane in planes) // planes[0].shape[1], planes[0].shape[1], 1), np.uint8)
+    for source, target in zip(planes, yuv.planes(samples, color), strict=True):
+        target[:] = source
+    span: Range = "full" if frame.color_range == yuv.FFMPEG_FULL_RANGE or "j" in frame.format.name else "limited"
+    return Frame(samples, color, range=span, matrix=matrix, from_video=True)
+
+
+def _upright(pixels: NDArray[Any], transposed: bool, mirrored: bool, upside_down: bool) -> NDArray[Any]:
+    if transposed:
+        pixels = cv2.transpose(pixels)
+    if mirrored:
+        pixels = cv2.flip(pixels, 1)
+    return cv2.flip(pixels, 0) if upside_down else pixels
+
+
+def _orientation(frame: av.VideoFrame) -> _Orientation:
     """The display matrix takes (x, y) to (ax + cy, bx + dy)."""
     matrix: Any = frame.side_data.get("DISPLAYMATRIX")
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)

@@ -60,7 +60,8 @@ def _every_frame(pictures: Generator[Picture, None, None], stream: str) -> Itera
 
 def as_frame(number: int, picture: Picture, stream: str) -> Frame:
     try:
-        image = picture.pixels() if picture.pixels else InputError(picture.damage)
+        frame = picture.pixels() if picture.pixels else Frame(InputError(picture.damage))
     except av.FFmpegError as error:
-        image = InputError(f"the frame's pixels cannot be converted: {cause(error)}")
-    return Frame(image, "bgr", stream, {"frame": number, "time_s": picture.time_s})
+        frame = Frame(InputError(f"the frame's pixels cannot be converted: {cause(error)}"))
+    frame.stream, frame.meta = stream, {"frame": number, "time_s": picture.time_s}
+    return frame

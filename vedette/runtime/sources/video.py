@@ -3,13 +3,13 @@
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
-from numpy.typing import NDArray
 
 from vedette.errors import InputError
 from vedette.images import MAX_PIXELS
+from vedette.runtime.frame import Frame
 from vedette.runtime.sources.damage import HIDDEN_DAMAGE, Damage, cause
 from vedette.runtime.sources.packets import Packets
 from vedette.runtime.sources.pixels import Converter
@@ -19,7 +19,7 @@ _MOST_FRAMES_HELD = 32  # by a decoder, to reorder them or on its threads
 
 class Picture(NamedTuple):
     time_s: float | None = None
-    pixels: Callable[[], NDArray[Any]] | None = None  # on demand, since most of a camera's frames may be skipped
+    pixels: Callable[[], Frame] | None = None  # on demand, since most of a camera's frames may be skipped
     damage: str = ""
 
 

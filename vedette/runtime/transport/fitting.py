@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from vedette.errors import InputError
-from vedette.images import FrameFormat, Pixels
+from vedette.images import FrameFormat, Layout, Pixels
 from vedette.images.samples import MAX_SIDE
 from vedette.runtime.decision import ObjectBox
 from vedette.runtime.transport import wire
@@ -56,8 +56,8 @@ def fitted(message: wire.Message, frame_format: FrameFormat) -> wire.Message:
         pixels = _stacked(header, message[1], frame_format)
     else:
         return message
-    header.color, header.fitted = frame_format.color, msgspec.to_builtins(frame_format)
-    header.roi = header.bits = header.range = header.matrix = None
+    header.roi, header.fitted = None, msgspec.to_builtins(frame_format)
+    wire.state_layout(header, Layout(frame_format.color))
     smaller = wire.pack(pixels, header)
     return smaller if len(smaller[0]) <= wire.MAX_HEADER_BYTES else message
 

@@ -49,6 +49,7 @@ class Header(msgspec.Struct, omit_defaults=True, gc=False):
     bits: int | None = None
     range: Range | None = None
     matrix: Matrix | None = None
+    from_video: bool = False
     fitted: dict[str, Any] | None = None  # see fitting.py
     objects: Annotated[list[Object], msgspec.Meta(max_length=MAX_OBJECTS)] | None = None
     track: _Track = None  # of a frame that is one object's crop
@@ -147,7 +148,11 @@ def to_image(header: Header, payload: Payload) -> NDArray[Any] | Payload:
 
 
 def layout_of(header: Header) -> Layout:
-    return Layout(header.color, header.bits, header.range, header.matrix)
+    return Layout(header.color, header.bits, header.range, header.matrix, header.from_video)
+
+
+def state_layout(header: Header, layout: Layout) -> None:
+    header.color, header.bits, header.range, header.matrix, header.from_video = msgspec.structs.astuple(layout)
 
 
 def topic(status: str, stream: Any) -> bytes:
