@@ -2,6 +2,7 @@ import itertools
 import json
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -155,6 +156,25 @@ def test_a_server_that_hangs_is_given_up_on_though_the_frames_are_large(sockets_
     ):
         client.classify([FULL_HD])
     assert sizes.count(FULL_HD.nbytes) <= 3
+
+
+def test_pixels_that_the_caller_overwrites_after_a_failed_call_are_never_sent(sockets_folder, open_socket):
+    address, buffers = ipc(sockets_folder, "stalled"), np.zeros((8, *FULL_HD.shape), np.uint8)
+    router = open_socket(zmq.ROUTER, address, bind=True, rcvhwm=1)
+
+    def answer(sender, header, payload):
+        router.send_multipart([sender, json.dumps({"id": json.loads(header)["id"], "status": "error"}).encode()])
+
+    with Client(address, timeout_s=1, shrink=False) as client, ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: answer(*router.recv_multipart()))  # the question, and then it reads no more
+        with pytest.raises(TransportError, match="no answer"):
+            client.classify(buffers)
+        time.sleep(0.3)  # ZeroMQ closes on its own thread
+        buffers[:] = 1
+        arrived = []
+        while router.poll(300):
+            arrived.append(router.recv_multipart()[2])
+    assert FULL_HD.tobytes() in arrived and not any(b"\1" in payload for payload in arrived)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from vedette.errors import InputError, TransportError
 from vedette.images import Color
 from vedette.runtime.client.affinity import Affinity, tracked_stream
 from vedette.runtime.client.link import RECONNECT_PAUSE_S, Link
-from vedette.runtime.client.shrinker import AHEAD_FRAMES, LARGE_BYTES, Shrinker
+from vedette.runtime.client.shrinker import GATHER_S, LARGE_BYTES, Shrinker
 from vedette.runtime.decision import Decision
 from vedette.runtime.frame import as_frame, check_batch
 from vedette.runtime.objects import has_objects
@@ -212,6 +212,9 @@ class Client:
             for number in order:
                 self._forget(number)
                 decided.pop(number, None)
+            for link in self._links:
+                if not link.lent.isdisjoint(order):  # the caller may now overwrite pixels that have yet to leave
+                    self._send_again(link.reopen())
         if failure:
             raise failure
 
@@ -225,14 +228,15 @@ class Client:
             self._flush()
 
     def _flush(self) -> None:
-        """Shrinking takes time, so it stops after a few large frames, for decisions to be read."""
-        unsent, pending, large_count = self._unsent, self._pending, 0
-        while unsent and large_count < AHEAD_FRAMES:
-            if message := pending.get(unsent[0]):
-                if not self._send(unsent[0], message):
-                    return
-                large_count += len(message[1]) > LARGE_BYTES
+        """Shrinking takes time, so it stops after a while, for decisions to be read."""
+        unsent, pending, stop_s = self._unsent, self._pending, time.monotonic() + 2 * GATHER_S
+        while unsent:
+            message = pending.get(unsent[0])
+            if message and not self._send(unsent[0], message):
+                return
             unsent.popleft()
+            if message and len(message[1]) > LARGE_BYTES and time.monotonic() > stop_s:
+                return
 
     def _send(self, number: int, message: Message) -> bool:
         links = self._links
@@ -282,11 +286,14 @@ class Client:
                 link.note_events()
             uploading_s = max(uploading_s, link.note_upload(now_s))
             if lost := link.take_back(now_s, self._links):
-                self._unsent = deque(sorted([*lost, *self._unsent]))
+                self._send_again(lost)
 
         gap_s, self._last_look_s = min(now_s - self._last_look_s, _LONGEST_COUNTED_GAP_S), now_s
         is_waiting = self._pending and not answered
         self._unanswered_for_s = max(0.0, self._unanswered_for_s + gap_s - uploading_s) if is_waiting else 0.0
+
+    def _send_again(self, numbers: set[int]) -> None:
+        self._unsent = deque(sorted([*numbers, *self._unsent]))
 
     def _wait(self, wait_s: float, wakeup: Wakeup | None) -> dict[Any, int]:
         watched: list[tuple[Any, int]] = [(wakeup.fileno(), READABLE)] if wakeup else []

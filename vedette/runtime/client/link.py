@@ -54,6 +54,7 @@ class Link:
         self._format: FrameFormat | None = None
         self._has_asked = self.is_paused = False
         self._returned: set[int] = set()
+        self.lent: set[int] = set()  # unanswered frames that ZeroMQ reads from the caller's own memory
         self.streams: dict[bytes, None] = {}  # whose tracks it holds: see affinity.py
 
     @property
@@ -85,11 +86,16 @@ class Link:
         return self._transmit(number, message)
 
     def _transmit(self, number: int, message: Message) -> bool:
+        header, payload = message
+        is_borrowed = not isinstance(payload, bytes)
+        copies = len(payload) <= LARGE_BYTES or (is_borrowed and self.endpoint.binds)  # which `reopen` cannot recall
         try:
-            send_part(self.socket, message[0], NOW_AND_MORE)
-            send_part(self.socket, message[1], NOW)
+            send_part(self.socket, header, NOW_AND_MORE)
+            send_part(self.socket, payload, NOW, copies)
         except zmq.Again:
             return False
+        if is_borrowed and not copies:
+            self.lent.add(number)
         if not self.unanswered:
             self._waiting_since_s = time.monotonic()
         self.unanswered.add(number)
@@ -107,6 +113,7 @@ class Link:
                     self._heed(fitting.decode_notice(reply))
                     continue
                 self.unanswered.discard(decision.id)
+                self.lent.discard(decision.id)
                 if decision.id != fitting.QUESTION_ID:
                     arrived.append(decision)
         except zmq.Again:
@@ -156,6 +163,10 @@ class Link:
                 return set()
             returned, self._returned, self.is_paused = self._returned, set(), False
             return returned
+        return self.reopen()
+
+    def reopen(self) -> set[int]:
+        """Discards whatever has yet to leave, and gives the frames to send again."""
         self._reopen_due_s = math.inf
         if not self.endpoint.binds:  # a bound address is not free again at once
             self._close()

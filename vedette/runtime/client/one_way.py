@@ -92,7 +92,7 @@ def _sender(end: FarEnd, timeout_s: float) -> Callable[[Message], None]:
                 (topics.add if news[:1] == b"\1" else topics.discard)(news[1:])
             if topics or not publishes:
                 with suppress(zmq.Again):
-                    socket.send_multipart(message)
+                    socket.send_multipart(message, copy=False)
                     return
             if end.connections().upload_has_advanced():
                 give_up_s = time.monotonic() + timeout_s

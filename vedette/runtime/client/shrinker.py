@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from vedette.cores import thread_count
 from vedette.images import FrameFormat
@@ -14,7 +14,11 @@ from vedette.runtime.transport.wire import Message
 LARGE_BYTES = 16 * 1024
 """A payload up to this size is sent as it is, which costs less than asking."""
 
-AHEAD_FRAMES = 4
+GATHER_S = 0.05
+"""The longest that a shrunk frame waits for those behind it. A server spends far less on each frame of a batch."""
+
+_AHEAD_FRAMES = 64
+_MOST_THREADS = 4
 _MOST_RETURNS = 2  # behind one address, servers of different formats could hand a frame back for ever
 
 
@@ -22,26 +26,33 @@ class Shrinker:
     def __init__(self, pending: Mapping[int, Message], is_on: bool) -> None:
         self._pending = pending
         self._is_on = is_on
-        self._pool = ThreadPoolExecutor(min(AHEAD_FRAMES, thread_count()), "shrink")
+        self._pool = ThreadPoolExecutor(min(_MOST_THREADS, thread_count()), "shrink")
         self._begun: dict[int, tuple[FrameFormat, Future[Message]]] = {}
         self._returns: Counter[int] = Counter()
 
     def shrink(self, number: int, frame_format: FrameFormat | None, upcoming: Iterable[int]) -> Message:
-        """What to send for a frame. Meanwhile, other threads begin on the next few."""
+        """What to send for a frame, which is the first of `upcoming`. A backlog is shrunk on other threads."""
         if frame_format is None or not self._gains(number, frame_format):
             return self._pending[number]
-        for later in itertools.islice(upcoming, AHEAD_FRAMES + 1):
-            if later != number and later not in self._begun and self._gains(later, frame_format):
-                self._begun[later] = frame_format, self._pool.submit(_shrunk, self._pending[later], frame_format)
-        begun = self._begun.pop(number, None)
-        return begun[1].result() if begun and begun[0] == frame_format else _shrunk(self._pending[number], frame_format)
+        waiting = [each for each in itertools.islice(upcoming, _AHEAD_FRAMES) if each in self._pending]
+        if len(waiting) > 1:
+            for each in waiting:
+                if each not in self._begun and self._gains(each, frame_format):
+                    self._begun[each] = frame_format, self._pool.submit(_shrunk, self._pending[each], frame_format)
+        begun_for, future = self._begun.pop(number, (None, None))
+        if not future or begun_for != frame_format:
+            return _shrunk(self._pending[number], frame_format)
+        if not future.done():  # the other half keeps the threads busy meanwhile
+            wait([self._begun[each][1] for each in waiting[: len(waiting) // 2] if each in self._begun], GATHER_S)
+        return future.result()
 
     def note_return(self, number: int) -> None:
         if number in self._pending:
             self._returns[number] += 1
 
     def forget(self, number: int) -> None:
-        self._begun.pop(number, None)
+        if begun := self._begun.pop(number, None):
+            begun[1].cancel()
         self._returns.pop(number, None)
 
     def close(self) -> None:
