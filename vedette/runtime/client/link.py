@@ -91,7 +91,7 @@ class Link:
         copies = len(payload) <= LARGE_BYTES or (is_borrowed and self.endpoint.binds)  # which `reopen` cannot recall
         try:
             send_part(self.socket, header, NOW_AND_MORE)
-            send_part(self.socket, payload, NOW, copies)
+            send_part(self.socket, payload, NOW, copies)  # type: ignore[call-overload]
         except zmq.Again:
             return False
         if is_borrowed and not copies:
