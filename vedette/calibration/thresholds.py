@@ -63,47 +63,69 @@ def capped(scores: Scores, manifest: Manifest) -> dict[Check, NDArray[np.float64
 
 def by_cuts(scores: Scores, shares: Shares, cuts: int) -> dict[Check, float]:
     """Every check gets one cut, and the rest are dealt by share. More cuts never lower a threshold."""
-    remaining = np.arange(len(next(iter(scores.values()))))
-    turns = []  # D'Hondt: a check's k-th further cut comes at k / share
-    for check, share in shares.items():
-        in_head_start = np.arange(cuts) < int(_HEAD_START.get(check, 0) * len(remaining))
-        turns.append(np.cumsum(1 / np.where(in_head_start, max(shares.values()), share)))
+    return _Ranking(scores, shares).by_cuts(cuts)
+
+
+class _Ranking:
+    """Sorted once, for many trials."""
+
+    def __init__(self, scores: Scores, shares: Shares) -> None:
+        self._scores, self._shares = scores, shares
+        self._lowest_first = {check: np.argsort(scores[check], kind="stable") for check in shares}
+        self.frames = len(next(iter(scores.values())))
+
+    def by_cuts(self, cuts: int, without: NDArray[np.bool_] | None = None) -> dict[Check, float]:
+        is_gone = np.zeros(self.frames, bool) if without is None else without.copy()
+        left_out, thresholds = int(np.count_nonzero(is_gone)), {}
+        counts = _dealt(self._shares, cuts, self.frames - left_out)
+        for (check, order), count in zip(self._lowest_first.items(), counts, strict=True):
+            lowest = order[: cuts + left_out]
+            cut = lowest[~is_gone[lowest]][:count]
+            thresholds[check], is_gone[cut] = float(self._scores[check][cut[count - 1]]), True
+        return thresholds
+
+    def kept_when_held_out(self, cuts: int, folds: list[NDArray[np.bool_]]) -> NDArray[np.bool_]:
+        kept = np.zeros(self.frames, bool)
+        for held in folds:
+            rows = np.flatnonzero(held)
+            if len(self._shares) <= (others := self.frames - len(rows)):
+                found = self.by_cuts(max(len(self._shares), round(cuts * others / self.frames)), held)
+                kept[rows] = passes({check: self._scores[check][rows] for check in self._shares}, found)
+        return kept
+
+
+def _dealt(shares: Shares, cuts: int, frames: int) -> NDArray[np.intp]:
+    turns, largest = [], max(shares.values())
+    for check, share in shares.items():  # D'Hondt: a check's k-th further cut comes at k / share
+        in_head_start = np.arange(cuts) < int(_HEAD_START.get(check, 0) * frames)
+        turns.append(np.cumsum(1 / np.where(in_head_start, largest, share)))
     earliest = np.argsort(turns, axis=None, kind="stable")[: cuts - len(shares)]
-    further = np.bincount(earliest // cuts, minlength=len(shares))
-    thresholds = {}
-    for check, count in zip(shares, further + 1, strict=True):
-        remaining = remaining[np.argpartition(scores[check][remaining], count - 1)]
-        thresholds[check] = float(scores[check][remaining[count - 1]])
-        remaining = remaining[count:]
-    return thresholds
+    return 1 + np.bincount(earliest // cuts, minlength=len(shares))
 
 
 def sweep(calibration: Scores, shares: Shares) -> list[dict[Check, float]]:
     """The thresholds that `keep` can give, from the most lenient to the strictest."""
-    frames = len(next(iter(calibration.values())))
-    spaced = np.r_[np.geomspace(len(shares), frames, 300), np.linspace(len(shares), frames, 200)]
-    return [by_cuts(calibration, shares, cuts) for cuts in np.unique(spaced.round().astype(int)).tolist()]
+    ranking = _Ranking(calibration, shares)
+    spaced = np.r_[np.geomspace(len(shares), ranking.frames, 300), np.linspace(len(shares), ranking.frames, 200)]
+    return [ranking.by_cuts(cuts) for cuts in np.unique(spaced.round().astype(int)).tolist()]
 
 
 def best_youden_cuts(known: Scores, unknown: Scores, shares: Shares) -> int:
     """The cuts with the largest TPR − FPR, where a positive is an unknown frame that is rejected."""
-    frames = len(next(iter(known.values())))
-    candidates = np.unique(np.linspace(len(shares), frames, 1000).astype(int)).tolist()
-    trials = (by_cuts(known, shares, cuts) for cuts in candidates)
+    ranking = _Ranking(known, shares)
+    candidates = np.unique(np.linspace(len(shares), ranking.frames, 1000).astype(int)).tolist()
+    trials = map(ranking.by_cuts, candidates)
     return candidates[int(np.argmax([passes(known, each).mean() - passes(unknown, each).mean() for each in trials]))]
 
 
 def kept_when_held_out(scores: Scores, shares: Shares, cuts: int, groups: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Which frames pass thresholds that were set without their group."""
+    return _Ranking(scores, shares).kept_when_held_out(cuts, _folds(groups))
+
+
+def _folds(groups: NDArray[np.int64]) -> list[NDArray[np.bool_]]:
     fold_of_row = np.unique(groups, return_inverse=True)[1] % (_FOLDS if len(groups) < 20_000 else _FOLDS // 5)
-    kept = np.zeros(len(groups), bool)
-    for fold in range(fold_of_row.max() + 1):
-        held = fold_of_row == fold
-        if len(shares) <= (others := int((~held).sum())):
-            fold_cuts = max(len(shares), round(cuts * others / len(groups)))
-            found = by_cuts({check: scores[check][~held] for check in shares}, shares, fold_cuts)
-            kept[held] = passes({check: scores[check][held] for check in shares}, found)
-    return kept
+    return [fold_of_row == fold for fold in range(fold_of_row.max() + 1)]
 
 
 def allowing_for_groups(scores: Scores, shares: Shares, cuts: int, groups: NDArray[np.int64]) -> int:
@@ -113,9 +135,10 @@ def allowing_for_groups(scores: Scores, shares: Shares, cuts: int, groups: NDArr
     """
     if len(np.unique(groups)) == len(groups):
         return cuts
+    ranking, folds = _Ranking(scores, shares), _folds(groups)
 
     def rejected_when_held_out(trial: int) -> int:
-        return int((~kept_when_held_out(scores, shares, trial, groups)).sum())
+        return int((~ranking.kept_when_held_out(trial, folds)).sum())
 
     return len(shares) + bisect.bisect_right(range(len(shares) + 1, cuts + 1), cuts, key=rejected_when_held_out)
 
