@@ -7,7 +7,7 @@ harm, so thumbnails only propose pairs, and a pair must then share its fine deta
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import cv2
@@ -20,6 +20,7 @@ from vedette.images import Pixels
 
 _SIDE_PX = 12
 _BLOCK_FRAMES = 2048  # compared each with each, which keeps the time linear in the frames
+_MOST_PRODUCTS = _BLOCK_FRAMES**2
 _SAME = 0.004  # 1 − correlation. Below this, two frames are one picture saved twice
 # A near copy is much closer than the frame's other neighbours are (Lowe's ratio test). No fixed distance would do:
 # two traffic signs are more alike than a flower and its own crop.
@@ -40,7 +41,7 @@ class _Pose(NamedTuple):
     def of(self, picture: NDArray[np.float32], zoom: float = 1.0) -> NDArray[np.float32]:
         middle = (len(picture) - 1) / 2
         transform = cv2.getRotationMatrix2D((middle, middle), self.degrees, zoom * self.zoom)
-        return np.asarray(cv2.warpAffine(picture[:, :: self.mirror], transform, picture.shape), np.float32)
+        return np.asarray(cv2.warpAffine(picture[:, :: self.mirror], transform, picture.shape[:2]), np.float32)
 
 
 _POSES = [
@@ -89,9 +90,10 @@ def _blocks(pictures: NDArray[np.float32]) -> Iterator[NDArray[np.intp]]:
 def _close_pairs(pictures: NDArray[np.float32], block: NDArray[np.intp]) -> Iterator[_Pair]:
     views = _views(pictures[block])
     upright = views[0]
-    likeness = upright @ upright.T
-    for view in views[1:]:
-        np.maximum(likeness, upright @ view.T, out=likeness)
+    # In few products: where a core is busy, each waits milliseconds for BLAS's threads.
+    parts = np.array_split(views, -(-len(views) * len(block) ** 2 // _MOST_PRODUCTS))
+    products = ((part.reshape(-1, upright.shape[1]) @ upright.T).reshape(-1, len(block), len(block)) for part in parts)
+    likeness = reduce(np.maximum, (each.max(axis=0) for each in products))
     distances = 1 - np.maximum(likeness, likeness.T)
     np.fill_diagonal(distances, 2)
     ordered = np.sort(distances, axis=1)
@@ -105,10 +107,12 @@ def _close_pairs(pictures: NDArray[np.float32], block: NDArray[np.intp]) -> Iter
     is_close[before, before + 1] |= distances[before, before + 1] <= np.maximum(
         nearest_few[before], nearest_few[before + 1]
     )
-    for first, second in np.argwhere(is_close & (is_close.cumsum(axis=1, dtype=np.int16) <= _NEIGHBOUR)):
-        by_pose = np.r_[views[:, second] @ upright[first], views[1:, first] @ upright[second]]
-        poses = np.argsort(-by_pose)[:_POSES_TRIED].tolist()
-        yield _Pair(float(distances[first, second]), block[first], block[second], poses)
+    for first, second in np.argwhere(is_close & (is_close.cumsum(axis=1, dtype=np.int16) <= _NEIGHBOUR)).tolist():
+        distance, poses = float(distances[first, second]), []
+        if distance >= _SAME:
+            by_pose = np.concatenate([views[:, second] @ upright[first], views[1:, first] @ upright[second]])
+            poses = np.argsort(-by_pose)[:_POSES_TRIED].tolist()
+        yield _Pair(distance, block[first], block[second], poses)
 
 
 def _share_detail(first: Pixels, second: Pixels, poses: list[int]) -> bool:
@@ -128,16 +132,24 @@ def _share_detail(first: Pixels, second: Pixels, poses: list[int]) -> bool:
 def _views(pictures: NDArray[np.float32]) -> thumbnails.Vectors:
     """[poses, pictures, values]"""
     planes = pictures.transpose(0, 3, 1, 2).reshape(-1, (2 * _SIDE_PX) ** 2)
-    posed = ((planes @ _pose_matrix(pose)).reshape(len(pictures), -1) for pose in _POSES)
-    return np.stack([thumbnails.as_vectors(each) for each in posed])
+    posed = (planes @ _pose_matrices()).reshape(len(planes), len(_POSES), -1).swapaxes(0, 1)
+    views = posed.reshape(len(_POSES), len(pictures), -1)
+    for view in views:
+        view[:] = thumbnails.as_vectors(view)
+    return np.ascontiguousarray(views)
 
 
 @cache
+def _pose_matrices() -> NDArray[np.float32]:
+    return np.hstack([_pose_matrix(pose) for pose in _POSES])
+
+
 def _pose_matrix(pose: _Pose) -> NDArray[np.float32]:
     """Takes a flattened picture to the middle of it, posed. Corners are left out, as turning fills them."""
     side = 2 * _SIDE_PX
-    impulses = np.eye(side * side, dtype=np.float32).reshape(-1, side, side)
-    moved = np.array([pose.of(impulse, _MIDDLE_ZOOM) for impulse in impulses])
+    impulses = np.eye(side * side, dtype=np.float32).reshape(side, side, -1)
+    fours = np.split(impulses, side * side // 4, axis=2)  # as channels, of which OpenCV warps four at once
+    moved = np.concatenate([pose.of(each, _MIDDLE_ZOOM).transpose(2, 0, 1) for each in fours])
     return moved.reshape(-1, _SIDE_PX, 2, _SIDE_PX, 2).mean(axis=(2, 4)).reshape(side * side, -1)
 
 
