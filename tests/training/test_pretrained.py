@@ -13,6 +13,7 @@ import vedette
 from tests.command import output_of
 from vedette.bundle import Bundle
 from vedette.calibration.calibrate import calibrate, change_keep
+from vedette.cli.main import app
 from vedette.data import datasets, signs
 from vedette.errors import InputError
 from vedette.export.models import hub
@@ -123,6 +124,30 @@ def test_a_recipe_that_names_other_guards_than_the_old_bundles_gets_them(trained
     unguarded = replace(recipe, watchdog=WatchdogSettings(autoencoder=False, gate=False))
     new = train(work / "data", tmp_path / "new", unguarded, old=trained)
     assert [tier.kind for tier in new.manifest.tiers] == ["trunk", "distance", "ensemble"]
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "expected"),
+    [
+        ([], "seed = 0\n[watchdog]", (2, "area", False)),
+        (["--members", 5], "", (5, "area", False)),
+        ([], 'resize = "fast"\n[members]\ncount = 5\n[watchdog]\nautoencoder = true', (5, "fast", True)),
+    ],
+)
+def test_a_default_that_is_stated_is_not_replaced_by_the_old_bundles(
+    trained, work, tmp_path, monkeypatch, options, text, expected
+):
+    def stop(recipe, *_, **__):
+        raise InputError(str((recipe.members.count, recipe.resize, recipe.watchdog.autoencoder)))
+
+    old, file = shutil.copytree(trained.folder, tmp_path / "old"), tmp_path / "recipe.toml"
+    Bundle(old, replace(trained.manifest, frame=replace(trained.manifest.frame, resize="area"))).save()
+    file.write_text(text)
+    monkeypatch.setattr(choice, "backbone", stop)
+    options = "--from", old, "--recipe", file, *options
+    with pytest.raises(InputError) as stopped:
+        app([*map(str, ["train", work / "data", "--out", tmp_path / "new", *options])], standalone_mode=False)
+    assert str(stopped.value) == str(expected)
 
 
 @pytest.mark.parametrize(("backbone_accuracy", "expected"), [(0.5, True), (0.99, False)])

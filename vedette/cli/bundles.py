@@ -62,6 +62,7 @@ def train(
 
     from vedette.bundle import Bundle
     from vedette.data import layouts
+    from vedette.training import earlier
     from vedette.training import recipe as recipes
     from vedette.training.train import train
 
@@ -74,6 +75,8 @@ def train(
         keep=settings.keep if keep is None else _parse_keep(keep),
         seed=settings.seed if seed is None else seed,
     )
+    if old:
+        settings = earlier.as_stated(settings, recipe, {"members.count"} if members else set())
     spread = None
     if ray is not None:
         from vedette.cluster import train as on_cluster

@@ -4,7 +4,8 @@ import logging
 import shutil
 from pathlib import Path
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import asdict, replace
 
 from vedette.bundle import Bundle, StoredFile, store
 from vedette.errors import InputError
@@ -16,6 +17,19 @@ from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings
 log = logging.getLogger(__name__)
 
 
+class StatedRecipe(Recipe, frozen=True):
+    """It knows which settings the user gave, such as `members.count`, though they may equal the defaults."""
+
+    stated: frozenset[str] = frozenset()
+
+
+def as_stated(recipe: Recipe, file: Path | None, options: set[str]) -> StatedRecipe:
+    table = msgspec.toml.decode(file.read_text("utf-8-sig")) if file else {}
+    in_tables = {f"{name}.{key}" for name, value in table.items() if isinstance(value, dict) for key in value}
+    at_top = {name for name, value in table.items() if value}
+    return StatedRecipe(**asdict(recipe), stated=frozenset(options | in_tables | at_top))
+
+
 def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
     """With the old bundle's backbone, guards, frames and number of members, where the recipe leaves those open."""
     manifest, frame = old.manifest, old.manifest.frame
@@ -25,16 +39,19 @@ def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
         raise InputError(f"--out is the bundle that --from names; choose a new folder, to compare {old.folder} with")
     if not manifest.backbone:
         log.info("%s has no backbone, so only its frames' format and its number of members carry over", old.folder)
-    count = len(manifest.members) if recipe.members.count == MemberSettings().count else recipe.members.count
+    stated = recipe.stated if isinstance(recipe, StatedRecipe) else frozenset()
+    takes_count = "members.count" not in stated and recipe.members.count == MemberSettings().count
+    takes_resize = "resize" not in stated and recipe.resize == Recipe().resize
+    has_open_guards = "watchdog" not in stated and recipe.watchdog == WatchdogSettings()
     backbone = manifest.backbone.name if manifest.backbone else "none"
-    takes_guards = manifest.backbone and recipe.backbone != "none" and recipe.watchdog == WatchdogSettings()
+    takes_guards = manifest.backbone and recipe.backbone != "none" and has_open_guards
     return replace(
         recipe,
         backbone=backbone if recipe.backbone == "auto" else recipe.backbone,
         size=recipe.size or (frame.height, frame.width),
         color=recipe.color or frame.color,
-        resize=frame.resize if recipe.resize == Recipe().resize else recipe.resize,
-        members=replace(recipe.members, count=count),
+        resize=frame.resize if takes_resize else recipe.resize,
+        members=replace(recipe.members, count=len(manifest.members)) if takes_count else recipe.members,
         watchdog=with_guards_of(old, recipe.watchdog) if takes_guards else recipe.watchdog,
     )
 
