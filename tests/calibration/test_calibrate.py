@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -136,3 +138,8 @@ def test_real_unknowns_replace_the_estimate(site, known_signs, lookalikes, caplo
         return 1 - accepted(bundle, known_signs[0]) + accepted(bundle, lookalikes)
 
     assert errors(change_keep(measured, "youden")) < errors(change_keep(measured, 0.99))
+
+
+def test_calibrating_and_evaluating_do_not_wait_for_onnx_to_be_imported():
+    script = "import sys, vedette.calibration.calibrate, vedette.evaluation.findings; sys.exit('onnx' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

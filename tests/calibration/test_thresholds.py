@@ -72,3 +72,8 @@ def test_youden_finds_where_the_densities_cross():
 def test_auroc_is_scikit_learn_s():
     known, unknown = np.random.default_rng(3).integers(0, 9, (2, 200)) + np.array([[2.0], [0.0]])
     assert auroc(known, unknown) == pytest.approx(roc_auc_score([1] * 200 + [0] * 200, [*known, *unknown]))
+
+
+def test_of_equal_scores_the_first_are_cut_on_every_machine():
+    scores = {"gate": np.full(1000, 0.5), "familiarity": np.arange(1000.0)}
+    assert thresholds.by_cuts(scores, {"gate": 1, "familiarity": 1}, 100) == {"gate": 0.5, "familiarity": 99}

@@ -1,22 +1,24 @@
 """`vedette calibrate`: measure, fit, save."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from vedette.bundle import FORMAT_VERSION, Bundle, Calibration, Manifest, Ranges, store, store_arrays, writing
-from vedette.calibration import checks, exit_rule, fitted_frames, imported, verdict
+from vedette.calibration import checks, exit_rule, fitted_frames, verdict
 from vedette.calibration.evidence import Evidence
 from vedette.calibration.fit import Fit, Keep, check_enough_frames, exits_early, fit, least_cuts
-from vedette.calibration.held_out import HeldOut
 from vedette.calibration.measure import Measurements, against_unknown, measure
 from vedette.data.datasets import Dataset
 from vedette.errors import InputError
 from vedette.images import Pixels
 from vedette.runtime.backends.base import EngineOptions
+
+if TYPE_CHECKING:
+    from vedette.calibration.held_out import HeldOut
 
 _MOST_FRAMES = 100_000  # of each kind; more would fill memory with votes, and move no threshold
 
@@ -31,7 +33,7 @@ def calibrate(
     remeasure: bool = False,
     store_frames: bool = False,
     engines: EngineOptions = EngineOptions(),
-    held_out: HeldOut | None = None,
+    held_out: "HeldOut | None" = None,
     measured_ranges: dict[str, Ranges] | None = None,
 ) -> Bundle:
     """Save new thresholds, set on the engines that will serve.
@@ -48,7 +50,12 @@ def calibrate(
     check_enough_frames(len(known), keep, needed_cuts)  # before the slow step
 
     with writing(bundle.folder):
-        if refitted := imported.with_distance(bundle, known, engines):
+        refitted = None
+        if not manifest.training_pictures:
+            from vedette.calibration import imported  # ONNX's libraries are slow to import
+
+            refitted = imported.with_distance(bundle, known, engines)
+        if refitted:
             bundle, known, held_out = refitted
         elif not held_out:
             known = fitted_frames.left_out_of(known, bundle)

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from msgspec.structs import replace
 
-from vedette.bundle import Bundle, StoredFile, store
+from vedette.bundle import Bundle, store
 from vedette.calibration import fitted_frames, held_out
 from vedette.calibration.distance import Distance, Features
 from vedette.calibration.held_out import HeldOut
@@ -36,11 +36,12 @@ class Refitted(NamedTuple):
 
 
 def with_distance(bundle: Bundle, known: Dataset, options: EngineOptions) -> Refitted | None:
-    """None if the bundle was trained here, or the frames' folders do not name every class."""
+    """None if the members were not imported, or the frames' folders do not name every class."""
     manifest = bundle.manifest
-    if manifest.training_pictures or not len(labelled := known.only(manifest.classes)) > len(known) / 2:
+    if not len(labelled := known.only(manifest.classes)) > len(known) / 2:
         return None
-    if not all(_is_imported(graphs.parse(bundle.read(member))) for member in manifest.members):
+    models = [graphs.parse(bundle.read(member)) for member in manifest.members]
+    if not all(map(_is_imported, models)):
         return None
     labelled = copies.grouped(labelled)
     pictures = [len(np.unique(labelled.groups[labelled.labels == label])) for label in range(len(manifest.classes))]
@@ -54,14 +55,14 @@ def with_distance(bundle: Bundle, known: Dataset, options: EngineOptions) -> Ref
     fitted, aside = held_out.plain_split(labelled, seed=0)
     folds = held_out.folds_of(fitted, seed=0)
     members, columns = [], []
-    for stored in manifest.members:
-        features = _features(bundle, stored, fitted.frames, options)
+    for stored, original in zip(manifest.members, models, strict=True):
+        features = _features(_without_closeness(original), fitted.frames, options)
         if aside is None:
             *_, distance = fits = held_out.distances(features, fitted.labels, folds)
             columns.append(held_out.closeness_columns(fits, features, folds))
         else:
             distance = Distance.fit(features, fitted.labels)
-        model = _with_closeness(_without_closeness(bundle, stored), distance)
+        model = _with_closeness(_without_closeness(original), distance)
         members.append(store(bundle.folder, stored.name.partition(".")[0], "onnx", model.SerializeToString()))
 
     record = fitted_frames.record(bundle.folder, fitted.frames)
@@ -78,8 +79,8 @@ def _is_imported(member: onnx.ModelProto) -> bool:
     return any(each.name.startswith("own/") for each in member.graph.initializer)
 
 
-def _without_closeness(bundle: Bundle, stored: StoredFile) -> graphs.Builder:
-    graph = graphs.editable(graphs.parse(bundle.read(stored)))
+def _without_closeness(member: onnx.ModelProto) -> graphs.Builder:
+    graph = graphs.editable(member)
     return graphs.Builder(graphs.editable(graphs.Builder(graph).finish(*graph.outputs[:2])), _PREFIX)
 
 
@@ -96,8 +97,7 @@ def _with_closeness(build: graphs.Builder, distance: Distance) -> onnx.ModelProt
     return build.finish(*build.graph.outputs, closeness)
 
 
-def _features(bundle: Bundle, stored: StoredFile, frames: Pixels, options: EngineOptions) -> Features:
-    build = _without_closeness(bundle, stored)
+def _features(build: graphs.Builder, frames: Pixels, options: EngineOptions) -> Features:
     tapped = build("Identity", _penultimate(build), name="penultimate")
     tapped.dtype = ir.DataType.FLOAT
     model = onnx.shape_inference.infer_shapes(build.finish(tapped), data_prop=True)

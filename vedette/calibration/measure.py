@@ -3,6 +3,7 @@
 import functools
 import logging
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from vedette.bundle import ENSEMBLE_CHECKS, Bundle, Check, Manifest, Ranges
 from vedette.calibration import checks, exit_rule, fitted_frames, serving_engines, strangers, wrong_data
 from vedette.calibration.evidence import NO_LABEL, Evidence, Prefixes, Scored
-from vedette.calibration.held_out import HeldOut
 from vedette.calibration.metrics import auroc
 from vedette.calibration.serving_engines import finite_scores
 from vedette.data import confusers, copies
@@ -22,6 +22,9 @@ from vedette.runtime.backends.base import SMALL_FRAME_PIXELS, EngineOptions
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import Votes
 from vedette.runtime.cascade.outcome import Scorecard
+
+if TYPE_CHECKING:
+    from vedette.calibration.held_out import HeldOut
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +48,7 @@ def measure(
     options: EngineOptions,
     anew: bool,
     store_frames: bool,
-    held_out: HeldOut | None = None,
+    held_out: "HeldOut | None" = None,
     measured_ranges: dict[str, Ranges] | None = None,
 ) -> Measurements:
     """`anew` measures the INT8 ranges and orders the members too, rather than keep the bundle's."""

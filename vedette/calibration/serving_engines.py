@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from vedette.bundle import Bundle, Check, Ranges
 from vedette.calibration import checks, int8_loss, stand_ins
 from vedette.calibration.int8_loss import Pair
-from vedette.calibration.int8_plans import Plans
 from vedette.engines import build, reference
 from vedette.engines.reference import Noise, Reference
 from vedette.errors import EngineError
@@ -25,6 +24,9 @@ from vedette.runtime.backends.base import SMALL_FRAME_PIXELS, EngineOptions
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import Votes
 from vedette.runtime.cascade.outcome import Rows, Scorecard
+
+if TYPE_CHECKING:
+    from vedette.calibration.int8_plans import Plans
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +79,11 @@ def choose(
     agrees_with_itself = functools.partial(reference.retire_dissenting_buckets, frames=judge.sample)
     with build.first_that_passes(unstaged, _exact_options(options), check=agrees_with_itself) as exact:
         judge.make_reference(exact, store_frames)
-        pools = judge.shuffled(_RANGE_FRAMES, _RANGE_FRAMES)
-        plans = Plans(bundle, *pools, type(exact.backend), measured or {}) if anew else None
+        plans = None
+        if anew:
+            from vedette.calibration.int8_plans import Plans  # ONNX's libraries are slow to import
+
+            plans = Plans(bundle, *judge.shuffled(_RANGE_FRAMES, _RANGE_FRAMES), type(exact.backend), measured or {})
         cascade = None
         while not cascade:
             ranges = plans.ranges if plans else bundle.ranges()
@@ -111,7 +116,7 @@ class _Judge:
         self.real = dataclasses.replace(Reference.of_real(self.sample, card), logits=votes.mean().logits)
         self.offered = self.real if store_frames else stand_ins.make(self.real, exact, len(self.sample), self._rng)
 
-    def check(self, exact: Cascade, plans: Plans | None, cascade: Cascade) -> None:
+    def check(self, exact: Cascade, plans: "Plans | None", cascade: Cascade) -> None:
         if len(cascade.backend.buckets) > 1:  # before a bad one can spoil a measurement
             noisy = Noise(np.array([int8_loss.MOST_NOISE]))
             reference.retire_bad_buckets(cascade, dataclasses.replace(self.real, int8_noise=noisy).suited_to(cascade))
