@@ -1,5 +1,6 @@
 """What a bundle says about how good it is. Every figure is from frames that its networks were not trained on."""
 
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
@@ -34,3 +35,11 @@ class Quality(msgspec.Struct, frozen=True):
     weakest: list[ClassQuality]
     confused: list[Confusion]
     keeps: list[KeepOption]
+
+
+def listed(items: Sequence[str], most: int = 20) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+
+
+def quoted(names: Iterable[str]) -> str:
+    return listed([repr(name) for name in sorted(names)], 10)

@@ -1,7 +1,7 @@
 """How good a calibrated bundle is, what is likely to be wrong with it, and what to do."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from vedette.bundle import Manifest
 from vedette.calibration.evidence import NO_LABEL, Evidence
 from vedette.calibration.fit import AUTO_KEEPS, Fit
-from vedette.quality import ClassQuality, Confusion, KeepOption, Quality
+from vedette.quality import ClassQuality, Confusion, KeepOption, Quality, listed
 
 _POOR_ACCURACY, _FAIR_ACCURACY = 0.8, 0.95
 _POOR_LOOKALIKES, _FAIR_LOOKALIKES = 0.5, 0.15
@@ -159,7 +159,7 @@ def _class_problems(manifest: Manifest, classes: list[ClassQuality], fitted: Fit
         if count < _FEW_PICTURES // 6
     ]:
         yield _Problem(
-            "fair", f"Too few distinct images to train on: {_listed(scarce)}. Add {_FEW_PICTURES} or more of each."
+            "fair", f"Too few distinct images to train on: {listed(scarce)}. Add {_FEW_PICTURES} or more of each."
         )
     judged = [each for each in classes if each.frames >= _FEW_FRAMES]
     least = fitted.chosen.keep - _FAR_BELOW_PROMISE
@@ -171,9 +171,5 @@ def _class_problems(manifest: Manifest, classes: list[ClassQuality], fitted: Fit
         )
     if classes and (unseen := [name for name in manifest.classes if name not in {each.name for each in judged}]):
         yield _Problem(
-            "good", f"Too few calibration frames to say how often these are kept: {_listed(list(map(repr, unseen)))}."
+            "good", f"Too few calibration frames to say how often these are kept: {listed(list(map(repr, unseen)))}."
         )
-
-
-def _listed(items: Sequence[str], most: int = 20) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from vedette.errors import InputError
 from vedette.evaluation.evaluate import Evaluation
-from vedette.evaluation.findings import fitted_warning, listed
+from vedette.evaluation.findings import fitted_warning
 from vedette.evaluation.frame_sets import FrameSets, Mask
 from vedette.evaluation.paired_test import chance_of_gain
+from vedette.quality import quoted
 
 _FALSE_ALARMS = 0.05  # for a whole comparison: half for the totals, and half for the classes
 _MOST_TOTALS = 2  # the knowns and the unknowns
@@ -116,7 +117,7 @@ def compare(old: Evaluation, new: Evaluation, sets: FrameSets, tolerance: float)
         if each.verdict == "worse"
     ]
     if dropped := old_classes - new_classes - set(sets.classes[~sets.given_as_known]):
-        losses.append(f"it lacks {listed(dropped)}; if that is meant, give their folders as --unknown")
+        losses.append(f"it lacks {quoted(dropped)}; if that is meant, give their folders as --unknown")
     changed = np.flatnonzero(before != after)
     return Comparison(
         is_worse=bool(losses),
@@ -167,7 +168,7 @@ def _unproven(classes: list[Part]) -> Iterator[str]:
     if halved := [
         each.name for each in classes if each.verdict == "same" and each.worse - each.better >= each.frames / 2
     ]:
-        yield f"Half or more of these got worse, but too few objects were tried to be sure: {listed(halved)}."
+        yield f"Half or more of these got worse, but too few objects were tried to be sure: {quoted(halved)}."
 
 
 def _warnings(old: Evaluation, new: Evaluation, sets: FrameSets, kinds: NDArray[np.object_]) -> Iterator[str]:
@@ -175,9 +176,9 @@ def _warnings(old: Evaluation, new: Evaluation, sets: FrameSets, kinds: NDArray[
     if not unknown.any():
         yield "With no unknown frames, a bundle that accepts everything would pass: give --unknown DATA."
     if untested := new_classes - set(sets.classes[~unknown]):
-        yield f"No frame tests these classes: {listed(untested)}."
+        yield f"No frame tests these classes: {quoted(untested)}."
     if lacked := set(sets.classes[unknown & sets.given_as_known]):
-        yield f"Both bundles lack these classes of --known, so they count as unknown: {listed(lacked)}."
+        yield f"Both bundles lack these classes of --known, so they count as unknown: {quoted(lacked)}."
     added, labels = new_classes - set(old.bundle.manifest.classes), new.names_of(new.served.answers)
     for name, rows in _unknown_parts(sets, unknown):
         ((usual, count),) = Counter(labels[rows]).most_common(1)

@@ -9,10 +9,9 @@ import numpy as np
 from vedette.calibration import fit, fitted_frames, thresholds
 from vedette.evaluation.evaluate import Evaluation
 from vedette.evaluation.frame_sets import FrameSets, Mask
-from vedette.quality import ClassQuality, Confusion
+from vedette.quality import ClassQuality, Confusion, quoted
 
 _KEEPS = 0.8, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999
-_NAMES_LISTED = 10
 
 
 class AtKeep(msgspec.Struct):
@@ -94,9 +93,10 @@ def _keeps(evaluation: Evaluation) -> list[AtKeep]:
 
 def _missed_promise(evaluation: Evaluation, sets: FrameSets, keeps: list[AtKeep]) -> Iterator[str]:
     promise, kept = evaluation.bundle.calibration.keep, evaluation.served.answers[evaluation.is_known] >= 0
-    if kept.mean() >= promise:
-        return
-    lowest, highest = thresholds.keep_interval(kept, sets.groups[evaluation.is_known], int((~kept).sum()))
+    lost = int((~kept).sum())
+    if kept.mean() >= promise or thresholds.keep_interval(kept, np.arange(len(kept)), lost)[1] >= promise:
+        return  # groups, which are slow to find, would only widen the interval
+    lowest, highest = thresholds.keep_interval(kept, sets.known_groups[evaluation.is_known[sets.given_as_known]], lost)
     if highest < promise:
         enough = [f", or use --keep {each.keep:g}" for each in keeps if each.knowns_kept >= promise]
         yield (
@@ -108,9 +108,9 @@ def _missed_promise(evaluation: Evaluation, sets: FrameSets, keeps: list[AtKeep]
 
 def _doubts(evaluation: Evaluation, sets: FrameSets) -> Iterator[str]:
     if lacked := set(sets.classes[sets.given_as_known & ~evaluation.is_known]):
-        yield f"The bundle lacks these classes of --known, so they count as unknown: {listed(lacked)}."
+        yield f"The bundle lacks these classes of --known, so they count as unknown: {quoted(lacked)}."
     if owned := set(sets.classes[~sets.given_as_known]) & set(evaluation.bundle.manifest.classes):
-        yield f"These classes of --unknown count as unknown, though the bundle has their names: {listed(owned)}."
+        yield f"These classes of --unknown count as unknown, though the bundle has their names: {quoted(owned)}."
 
 
 def fitted_warning(evaluation: Evaluation) -> Iterator[str]:
@@ -119,9 +119,3 @@ def fitted_warning(evaluation: Evaluation) -> Iterator[str]:
         fitted = fitted_frames.are_among(evaluation.frames, bundle, stored)
         if fitted.any():
             yield f"{bundle.folder} was fitted to {fitted.sum():,} of these frames, which flatters it. Use others."
-
-
-def listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = len(ordered) - _NAMES_LISTED
-    return ", ".join(map(repr, ordered[:_NAMES_LISTED])) + f" and {more} more" * (more > 0)

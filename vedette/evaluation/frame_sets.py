@@ -34,8 +34,12 @@ class FrameSets:
     @cached_property
     def groups(self) -> NDArray[np.int64]:
         """The frames of one object, and copies of one picture, share a number."""
-        numbers = [copies.grouped(data).groups * len(self._all) + place for place, (_, data) in enumerate(self._all)]
-        return np.concatenate(numbers)
+        numbers = [self.known_groups, *(copies.grouped(data).groups for data in self._unknown.values())]
+        return np.concatenate([each * len(numbers) + place for place, each in enumerate(numbers)])
+
+    @cached_property
+    def known_groups(self) -> NDArray[np.int64]:
+        return copies.grouped(self.known).groups
 
     def by_source(self, rows: Mask) -> Iterator[tuple[str, Mask]]:
         return _by_value(self.sources, rows)
