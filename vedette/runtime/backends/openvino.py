@@ -1,8 +1,9 @@
 """OpenVINO on the CPU.
 
-Every graph is compiled for two fixed sizes: one frame, and a small chunk. With a dynamic batch, each change of size
-costs more than scoring a frame does, and each new size keeps megabytes of generated code. A batch is cut into chunks
-that run side by side, one on each core, which keeps a chunk in its core's cache and beats splitting every layer.
+Every graph is compiled for a few fixed sizes: one frame, a short chunk and a long one. With a dynamic batch, each
+change of size costs more than scoring a frame does, and each new size keeps megabytes of generated code. A batch is cut
+into chunks that run side by side, one on each core, which keeps a chunk in its core's cache and beats splitting every
+layer. The short chunks are for what is left over, and for the few frames that an early exit passes on.
 """
 
 # ruff: noqa: E402
@@ -29,10 +30,12 @@ _SETTINGS = {
     "ENABLE_CPU_PINNING": False,
 }
 _MOST_STREAMS = 4  # each has its own copy of the generated code
-# A graph's bytes times its pixels; a narrow member on 32×32 frames is 3e9. Above this, the weights do not stay in
-# cache, so a chunk has to be longer to pay for fetching them, and even one frame is worth several threads.
+_SHORT_CHUNK, _LONG_CHUNK = 4, 16
+# A graph's bytes times its pixels; a narrow member on 32×32 frames is 3e9. Above this, even one frame is worth several
+# threads.
 _LARGE_WORK = 2e10
-_LONE_FRAME_COST = 1.3  # of its share of a full batch, where a frame is large enough to keep every core busy
+# Of a frame's share of a chunk: where it is large enough to keep every core busy, and where it is not.
+_LONE_FRAME_COST = {True: 1.3, False: 1.7}
 
 
 class _Model(msgspec.Struct):
@@ -58,26 +61,27 @@ class OpenVinoBackend(Backend):
 
     def compile(self, graph: bytes) -> bytes:
         try:
-            return msgspec.msgpack.encode(self._at_both_sizes(self._core.read_model(graph), len(graph)))
+            return msgspec.msgpack.encode(self._at_each_size(self._core.read_model(graph), len(graph)))
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot compile the graph: {error}") from error
 
-    def _at_both_sizes(self, model: Any, graph_bytes: int) -> list[_Model]:
+    def _at_each_size(self, model: Any, graph_bytes: int) -> list[_Model]:
         row = list(model.input(0).partial_shape)[1:]
         pixels = self.frame_shape[0] * self.frame_shape[1] if len(row) > 1 else 1  # a head reads one vector
         is_large, threads = graph_bytes * pixels > _LARGE_WORK, thread_count()
         streams = min(threads, _MOST_STREAMS)
-        chunk = max(1, min(16 if is_large else 8, self.max_batch // streams))
+        fills_cores = is_large and pixels > SMALL_FRAME_PIXELS
+        chunks = [max(1, min(_SHORT_CHUNK, self.max_batch // streams))] if self.max_batch > 1 else []
+        chunks += [_LONG_CHUNK] if self.max_batch >= _LONG_CHUNK * streams and not fills_cores else []
 
         def compile_for(frames: int, threads: int, streams: int) -> _Model:
             settings = {**_SETTINGS, "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
             model.reshape([frames, *row])
             blob = self._core.compile_model(model, "CPU", settings).export_model().getvalue()
-            return _Model(blob, settings, is_large and pixels > SMALL_FRAME_PIXELS)
+            return _Model(blob, settings, fills_cores)
 
-        sizes = (1, threads if is_large else 1, 1), (chunk, threads, streams)
         # One after the other: from two threads at once, OpenVINO 2025.2's bindings abort the process.
-        return [compile_for(*size) for size in sizes[: self.max_batch]]
+        return [compile_for(1, threads if is_large else 1, 1), *(compile_for(each, threads, streams) for each in chunks)]
 
     def load(self, compiled: bytes) -> Engine:
         models = msgspec.msgpack.decode(compiled, type=list[_Model])
@@ -86,49 +90,58 @@ class OpenVinoBackend(Backend):
                 loaded = list(pool.map(lambda each: self._core.import_model(each.blob, "CPU", each.settings), models))
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot load the engine: {error}") from error
-        return _ChunkedEngine(loaded[0], loaded[-1], self.max_batch, models[-1])
+        return _ChunkedEngine(loaded, self.max_batch, models[-1])
 
 
 class _ChunkedEngine:
     """Each request is bound, once, to its own rows of one input buffer and of the output buffers."""
 
-    def __init__(self, single: Any, chunked: Any, max_batch: int, plan: _Model) -> None:
-        self._chunk = chunk = chunked.input(0).shape[0]
-        rows = -(-max_batch // chunk) * chunk
-        ports = chunked.input(0), *chunked.outputs
+    def __init__(self, models: Sequence[Any], max_batch: int, plan: _Model) -> None:
+        self._models, self._plan = models, plan
+        self._sizes = [model.input(0).shape[0] for model in models]
         self._frames, *self._outputs = (
-            np.zeros((rows, *port.shape[1:]), port.element_type.to_dtype()) for port in ports
+            np.zeros((max_batch + _SHORT_CHUNK, *port.shape[1:]), port.element_type.to_dtype())
+            for port in (models[0].input(0), *models[0].outputs)
         )
-        self._chunk_requests = [self._bind(chunked, start, chunk) for start in range(0, rows, chunk)]
-        # What is left after whole rounds, of one chunk for each stream, runs frame by frame if padding costs more. A
-        # small frame costs two or three times its share of a chunk, so for those only a few are quicker.
-        self._round = chunk * plan.settings["NUM_STREAMS"] if plan.fills_cores else rows + 1
-        self._most_lone = int(self._round / _LONE_FRAME_COST) if plan.fills_cores else (chunk + 4) // 3
-        lone_rows = range(rows if plan.fills_cores else self._most_lone)
-        self._single_requests = [self._bind(single, row, 1) for row in lone_rows]
-
-    def _bind(self, model: Any, start: int, count: int) -> Any:
-        request = model.create_infer_request()
-        for port, buffer in zip((model.input(0), *model.outputs), (self._frames, *self._outputs), strict=True):
-            request.set_tensor(port, openvino.Tensor(buffer[start : start + count], shared_memory=True))
-        return request
+        self._bound: dict[tuple[int, int], Any] = {}
+        self._schedules: dict[int, tuple[list[Any], list[Any]]] = {}
 
     def __call__(self, frames: NDArray[Any]) -> Sequence[NDArray[Any]]:
         count = len(frames)
         self._frames[:count] = frames
-        rest = count % self._round
-        chunked = count - rest if rest <= self._most_lone else count
-        requests = self._chunk_requests[: -(-chunked // self._chunk)]
         try:
-            if len(requests) == 1:
-                requests[0].infer(share_outputs=True)
-            else:
-                for request in requests:
-                    request.start_async()
-                for request in reversed(requests):  # the last first, so that this thread wakes once
-                    request.wait()
-            for request in self._single_requests[chunked:count]:
+            on_streams, on_this_thread = self._schedules.get(count) or self._schedule(count)
+            for request in on_streams:
+                request.start_async()
+            for request in on_this_thread:
                 request.infer(share_outputs=True)
+            for request in reversed(on_streams):  # the last first, so that this thread wakes once
+                request.wait()
         except RuntimeError as error:
             raise EngineError(f"OpenVINO failed to run an engine: {error}") from error
         return [output[:count] for output in self._outputs]
+
+    def _schedule(self, count: int) -> tuple[list[Any], list[Any]]:
+        """Long chunks for as many whole rounds as there are, of one for each stream. Then short ones, and last single
+        frames, where those cost less than padding."""
+        streams, fills_cores = self._plan.settings["NUM_STREAMS"], self._plan.fills_cores
+        chunks, start = [], 0
+        for model in range(len(self._models) - 1, 0, -1):
+            size, is_short = self._sizes[model], model == 1
+            unit = size if is_short and not fills_cores else size * streams
+            rest = (count - start) % unit
+            stop = count if is_short and rest * _LONE_FRAME_COST[fills_cores] > unit else count - rest
+            chunks += [self._request(model, row) for row in range(start, stop, size)]
+            start = stop
+        lone = [self._request(0, row) for row in range(start, count)]
+        self._schedules[count] = ([], chunks) if len(chunks) == 1 and not lone else (chunks, lone)
+        return self._schedules[count]
+
+    def _request(self, index: int, start: int) -> Any:
+        if (index, start) not in self._bound:
+            model, rows = self._models[index], slice(start, start + self._sizes[index])
+            request = model.create_infer_request()
+            for port, buffer in zip((model.input(0), *model.outputs), (self._frames, *self._outputs), strict=True):
+                request.set_tensor(port, openvino.Tensor(buffer[rows], shared_memory=True))
+            self._bound[index, start] = request
+        return self._bound[index, start]
