@@ -26,8 +26,8 @@ from vedette.images import FrameFormat
 from vedette.quality import Quality
 from vedette.storage import write_atomically
 
-FORMAT_VERSION = 3
-_READABLE_VERSIONS = 1, 2, 3  # each only adds keys
+FORMAT_VERSION = 4
+_READABLE_VERSIONS = 1, 2, 3, 4  # each only adds keys
 MANIFEST_NAME = "manifest.json"
 _EARLIER_FOLDER = "earlier"
 _MOST_EARLIER = 10
@@ -69,7 +69,7 @@ class TierSpec(msgspec.Struct, frozen=True):
     """One step of the cascade. vedette.runtime.cascade has a class for each kind."""
 
     kind: str
-    graphs: Annotated[list[StoredFile], msgspec.Meta(min_length=1)]
+    graphs: Annotated[list[StoredFile], msgspec.Meta(min_length=1)]  # but for members, each reads the one before
     checks: list[Check] = []  # what it scores, in the order that they are checked
     reads: str = FRAMES  # or the kind of the earlier tier whose features it takes
 
@@ -132,7 +132,7 @@ class Calibration(msgspec.Struct, frozen=True):
 
 
 class Backbone(msgspec.Struct, frozen=True):
-    """The pretrained network that the trunk was made from."""
+    """The pretrained network that a trunk was made from."""
 
     name: str
     licence: str
@@ -162,6 +162,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     fitted_frames: StoredFile | UnsetType = UNSET  # .npz: digests of the frames that networks or a distance learned
     scout_frames: StoredFile | UnsetType = UNSET  # the same, for a scout that was added to a calibrated bundle
     highest_thresholds: dict[Check, float] | UnsetType = UNSET
+    student: Backbone | UnsetType = UNSET  # the frozen network that the scout builds on
+    # As `lookalike_ranks`, by the scout's familiarity. A look-alike that the ensemble accepts too counts as 0.
+    scout_lookalike_ranks: list[float] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         readable = [FRAMES]

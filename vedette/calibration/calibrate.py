@@ -29,7 +29,7 @@ def calibrate(
     unknown: Pixels | None = None,
     keep: Keep = "auto",
     *,
-    exit_budget: float = exit_rule.DEFAULT_BUDGET,
+    exit_budget: float | None = None,
     remeasure: bool = False,
     store_frames: bool = False,
     engines: EngineOptions = EngineOptions(),
@@ -43,6 +43,7 @@ def calibrate(
     labelled frames give an imported model a new distance. `measured_ranges` are of graphs from another bundle.
     """
     manifest = bundle.manifest
+    exit_budget = exit_rule.default_budget(manifest) if exit_budget is None else exit_budget
     if len(known) > _MOST_FRAMES:
         known = known.take(np.sort(np.random.default_rng(0).permutation(len(known))[:_MOST_FRAMES]))
     unknown = None if unknown is None else _thinned(unknown)

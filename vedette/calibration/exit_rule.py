@@ -1,22 +1,36 @@
 """Fitting the early exit: the members' order, and how sure a frame must be to leave."""
 
+import bisect
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vedette.bundle import ExitRule
+from vedette.bundle import ExitRule, Manifest
 from vedette.calibration.evidence import Prefixes
 from vedette.runtime.cascade.early_exit import limits
 from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
 from vedette.runtime.cascade.outcome import Thresholds, passes
 
-DEFAULT_BUDGET = 0.002
+_DEFAULT_BUDGET, _BUDGET_ON_PHOTOS = 0.002, 0.005
 _FEWEST_SIGMAS = 2.0
-_AMPLE_CHANGES = 3  # frames × budget: with this many allowed, the frames can show where the limit lies
+_AMPLE_CHANGES = 2  # frames × budget: with this many allowed, the frames can show where the limit lies
 
 Table = NDArray[np.float64]
+
+
+class Demands(NamedTuple):
+    """At most `budget` of decisions may change, on average over the `nearby` thresholds.
+
+    The average shows what the few frames at one threshold cannot. It leans to stricter thresholds, in the thick of the
+    known frames, which stand in for a stream of look-alikes.
+    """
+
+    thresholds: Thresholds
+    nearby: Sequence[Thresholds]
+    budget: float
 
 
 class Trial(NamedTuple):
@@ -40,6 +54,11 @@ class Trial(NamedTuple):
         return np.where(same_answer, 0, clearance).max(axis=0), np.where(kept, shortfall, 0).max(axis=0)
 
 
+def default_budget(manifest: Manifest) -> float:
+    """A scout on a backbone is tried on some hundreds of photos, which cannot vouch for less."""
+    return _BUDGET_ON_PHOTOS if manifest.backbone and manifest.scout else _DEFAULT_BUDGET
+
+
 def order_members(votes: Votes) -> list[int]:
     """Greedily, so that the first few members already give nearly the whole ensemble's statistics."""
     votes = votes[:: max(1, len(votes) // 1000)]
@@ -55,34 +74,39 @@ def order_members(votes: Votes) -> list[int]:
     return order
 
 
-def fit(
-    known: Prefixes, unknown: Prefixes | None, thresholds: Thresholds, stricter: Thresholds, budget: float
-) -> ExitRule:
-    """From the frames that passed the guards.
+def fit(known: Prefixes, unknown: Prefixes | None, demands: Demands) -> ExitRule:
+    """From the frames that passed the guards."""
+    trial = Trial(known, spreads_of(known))
+    sigmas = fit_sigmas(trial, Trial(unknown, trial.spreads) if unknown else None, demands)
+    return described(trial, demands, *sigmas)
 
-    A frame counts as changed if it would leave wrongly after *any* number of members, so the budget holds however a
-    device groups them into stages. Few known frames lie near the thresholds, though a stream of look-alike unknowns
-    would: the `stricter` thresholds, in the thick of the known frames, stand in for that.
+
+def spreads_of(prefixes: Prefixes) -> Table:
+    errors = prefixes.statistics[:-1] - prefixes.statistics[-1]
+    return np.sqrt(np.square(errors, dtype=np.float64).mean(axis=1, keepdims=True)) + 1e-9
+
+
+def described(trial: Trial, demands: Demands, accept_sigmas: float, reject_sigmas: float) -> ExitRule:
+    clearance, shortfall = trial.distances(demands.thresholds)
+    unsettled = np.logical_and.accumulate((clearance <= accept_sigmas) & (shortfall <= reject_sigmas)).mean(axis=1)
+    spreads = [tuple(row) for row in trial.spreads[:, 0].tolist()]
+    return ExitRule(demands.budget, accept_sigmas, reject_sigmas, spreads, unsettled.tolist())
+
+
+def fit_sigmas(known: Trial, unknown: Trial | None, demands: Demands, least: float = 0) -> tuple[float, float]:
+    """To accept, and to reject.
+
+    A frame counts as changed if *any* of its early answers would let it leave wrongly, so the budget holds however a
+    device groups the members into stages.
     """
-    spreads = np.sqrt(np.square(known.statistics[:-1] - known.statistics[-1], dtype=np.float64).mean(axis=1)) + 1e-9
-    trial = Trial(known, spreads[:, None])
-    of_unknown = Trial(unknown, trial.spreads) if unknown else None
-    accept_sigmas, reject_sigmas = fit_sigmas(trial, of_unknown, thresholds, stricter, budget)
-    clearance, shortfall = trial.distances(thresholds)
-    unsettled = ((clearance <= accept_sigmas) & (shortfall <= reject_sigmas)).mean(axis=1)
-    return ExitRule(budget, accept_sigmas, reject_sigmas, [tuple(row) for row in spreads.tolist()], unsettled.tolist())
-
-
-def fit_sigmas(
-    known: Trial, unknown: Trial | None, thresholds: Thresholds, stricter: Thresholds, budget: float, in_hand: float = 1
-) -> tuple[float, float]:
-    """To accept, and to reject."""
-    trials = [(known, thresholds), (known, stricter)]
-    trials += [(unknown, thresholds)] if unknown and unknown.prefixes.labels.size else []
-    needs = (np.maximum(*trial.sigmas_needed(each)) for trial, each in trials)
-    accept_sigmas = max(_fewest_sigmas(known, budget), *(_exceeded_by(budget, each, in_hand) for each in needs))
+    trials = [(known, demands.nearby)]
+    trials += [(unknown, [demands.thresholds])] if unknown and unknown.prefixes.labels.size else []
+    needs = (np.array([np.maximum(*trial.sigmas_needed(each)) for each in settings]) for trial, settings in trials)
+    accept_sigmas = max(
+        least, _fewest_sigmas(known, demands.budget), *(_enough(each, demands.budget) for each in needs)
+    )
     # No known frame that the whole ensemble keeps may be rejected early, which costs the promise one more cut.
-    return accept_sigmas, max(accept_sigmas, float(known.sigmas_needed(thresholds)[1].max()))
+    return accept_sigmas, max(accept_sigmas, float(known.sigmas_needed(demands.thresholds)[1].max()))
 
 
 def _fewest_sigmas(known: Trial, budget: float) -> float:
@@ -98,10 +122,16 @@ def _fewest_sigmas(known: Trial, budget: float) -> float:
     return float(np.interp(frames * budget, (0.5, _AMPLE_CHANGES), (rare_move, _FEWEST_SIGMAS)))
 
 
-def _exceeded_by(share: float, values: Table, in_hand: float) -> float:
-    """The value that at most `share` of new values exceed, or the largest seen if there are too few to tell.
+def _enough(needs: Table, budget: float) -> float:
+    """The fewest σ that leave at most `budget` of `needs` [thresholds, frames] unmet on new frames, or else the most.
 
-    The count beyond it is a small Poisson number, of which `in_hand` standard deviations are held back.
+    This is conformal risk control (Angelopoulos et al. 2022), which holds back one frame's worth of changes. Where the
+    standard deviation of their sum is more, that is held back instead.
     """
-    allowed = share * (len(values) + 1)
-    return float(np.sort(values)[-max(1, int(allowed - in_hand * allowed**0.5))])
+    candidates = np.unique(needs)
+
+    def is_enough(sigmas: float) -> bool:
+        changes = (needs > sigmas).mean(axis=0)
+        return changes.sum() + max(1, np.linalg.norm(changes)) <= budget * (needs.shape[1] + 1)
+
+    return float(candidates[bisect.bisect_left(candidates, True, hi=len(candidates) - 1, key=is_enough)])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from vedette.bundle import ENSEMBLE_CHECKS, Check, Manifest, ObjectRule
 from vedette.calibration import object_rule, scout_rule, thresholds
 from vedette.calibration.evidence import Evidence, Scored
+from vedette.calibration.exit_rule import Demands
 from vedette.calibration.metrics import deciles
 from vedette.calibration.scout_rule import Rules
 from vedette.errors import InputError
@@ -22,7 +23,7 @@ Keep = float | Literal["auto", "youden"]
 AUTO_KEEPS = [percent / 100 for percent in range(90, 100)]
 KEEP_WITH_NO_ESTIMATE = 0.95
 _LEAST_KEEP_OFFERED = 0.5
-_STRICTER_REJECTION = 0.05
+_STRICTEST_REJECTION, _NEARBY_THRESHOLDS = 0.1, 9
 _BROKEN_PROMISE = 2  # times the share that it allows to be rejected
 # The guards and the magnitude catch what is far from every class even with lenient thresholds. Look-alike classes are
 # caught only by the last check, so it gets most of the known frames that may be rejected.
@@ -146,10 +147,14 @@ class _Fitter:
         if not (known.prefixes or self.manifest.scout):  # format 1, whose rule already allowed for stricter thresholds
             return Rules(None, self.manifest.calibration.exit_rule if self.manifest.calibration else None)
         guards = {check: least for check, least in chosen.thresholds.items() if check not in ENSEMBLE_CHECKS}
-        stricter_cuts = min(self.frames, max(2 * chosen.cuts, round(_STRICTER_REJECTION * self.frames)))
-        stricter = thresholds.by_cuts(self.scores, self.shares, stricter_cuts)
-        past_guards = _past(guards, known), unknown and _past(guards, unknown)
-        return scout_rule.fit(*past_guards, chosen.thresholds, stricter, budget, self.manifest.is_symbiotic)
+        strictest_cuts = min(self.frames, max(2 * chosen.cuts, round(_STRICTEST_REJECTION * self.frames)))
+        spaced = np.linspace(max(len(self.shares), chosen.cuts / 2), strictest_cuts, _NEARBY_THRESHOLDS)
+        nearby = [thresholds.by_cuts(self.scores, self.shares, round(cuts)) for cuts in spaced.tolist()]
+        manifest, known, unknown = self.manifest, _past(guards, known), unknown and _past(guards, unknown)
+        if manifest.scout and manifest.members_read:  # heads cost next to nothing, so the scout gets the whole budget
+            known = Scored(known.card, None)
+        demands = Demands(chosen.thresholds, nearby, budget)
+        return scout_rule.fit(known, unknown, demands, manifest.is_symbiotic, manifest.scout_lookalike_ranks or ())
 
     def _lookalikes_accepted(self, found: Thresholds) -> float | None:
         if self.evidence.unknown:

@@ -1,15 +1,15 @@
 """Fitting how sure the scout must be to settle a frame, and the early exit of the members that follow it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from vedette.bundle import ExitRule, ScoutRule, Triple
 from vedette.calibration import exit_rule
 from vedette.calibration.evidence import Prefixes, Scored
-from vedette.calibration.exit_rule import Table, Trial
+from vedette.calibration.exit_rule import Demands, Table, Trial
 from vedette.calibration.metrics import deciles
 from vedette.runtime.cascade.early_exit import limits
 from vedette.runtime.cascade.fusion import scores_of
@@ -17,7 +17,7 @@ from vedette.runtime.cascade.outcome import Estimates, Scorecard, Thresholds, pa
 from vedette.runtime.cascade.scout import Settler
 
 FEWEST_FRAMES = 50
-_SCOUT_SHARE = 0.5  # of the budget, if the members exit early too
+_TYPICAL_SIGMAS = 3.0
 _BLENDED = np.array([1, 0, 1])  # not the margin: the scout's may be for another label
 _SUREST_CONFIDENCE = 1 - 2.0**-53
 
@@ -28,45 +28,66 @@ class Rules(NamedTuple):
 
 
 def fit(
-    known: Scored,
-    unknown: Scored | None,
-    thresholds: Thresholds,
-    stricter: Thresholds,
-    budget: float,
-    always_runs: bool,
+    known: Scored, unknown: Scored | None, demands: Demands, always_runs: bool, lookalike_ranks: Sequence[float] = ()
 ) -> Rules:
     """From the frames that passed the guards. With no scout, or too few frames to try it on, the members go alone.
 
-    A scout that a device may leave out is no help to the members' rule, which then has to hold without it.
+    The scout's answer is the first of a frame's early ones, and one number of σ serves them all. A scout that a device
+    may leave out is no help to the members' rule, which then has to hold without it.
     """
-    tried = _tried(known.card)
+    tried = _tried(known)
+    if len(tried.card.labels) < FEWEST_FRAMES:
+        members = known.prefixes and exit_rule.fit(known.prefixes, unknown.prefixes if unknown else None, demands)
+        return Rules(None, members)
+    line = _line(tried.card, demands.budget)
+    # The members' errors are measured on the frames that will reach them.
+    goes_on = np.flatnonzero(~Settler(line, demands.thresholds)(_estimates(tried.card))[1])
+    is_helped = always_runs and len(goes_on) >= FEWEST_FRAMES
+    arriving = tried.take(goes_on) if is_helped else known
+    weights = _blending(arriving) if is_helped and known.prefixes else None
+    spreads = exit_rule.spreads_of(_blended(arriving, weights)) if known.prefixes else None
 
-    def members_alone(budget: float) -> ExitRule:
-        assert known.prefixes
-        return exit_rule.fit(known.prefixes, unknown.prefixes if unknown else None, thresholds, stricter, budget)
+    def trial(scored: Scored) -> Trial:
+        estimates = _estimates(scored.card)
+        own, own_spreads = estimates["statistics"] * line.slopes + line.offsets, estimates["spreads"] * line.widenings
+        later = Prefixes(scored.card.labels[None], _final(scored.card)[None])
+        all_spreads = own_spreads[None]
+        if spreads is not None:
+            later = _blended(scored, weights)
+            all_spreads = np.r_[all_spreads, np.broadcast_to(spreads, (len(spreads), *own.shape))]
+        labels, statistics = np.r_[estimates["label"][None], later.labels], np.r_[own[None], later.statistics]
+        return Trial(Prefixes(labels, statistics), all_spreads)
 
-    if len(tried.labels) < FEWEST_FRAMES:
-        return Rules(None, members_alone(budget) if known.prefixes else None)
-    own_budget = _SCOUT_SHARE * budget if known.prefixes else budget
-    scout = _fit_scout(tried, _tried(unknown.card) if unknown else None, thresholds, stricter, own_budget)
-    members = None
-    if known.prefixes:
-        goes_on = ~_accepted(scout, known.card, thresholds)
-        if always_runs and goes_on.sum() >= FEWEST_FRAMES:
-            members = _fit_members(known, unknown, goes_on, thresholds, stricter, budget - own_budget)
-        else:
-            members = members_alone(budget - own_budget)
-        # Both reject as far beyond their accepting limits, so that together they cost the promise one cut.
-        stretch = max(rule.reject_sigmas / rule.accept_sigmas for rule in (scout, members))
-        scout = replace(scout, reject_sigmas=stretch * scout.accept_sigmas)
-        members = replace(members, budget=budget, reject_sigmas=stretch * members.accept_sigmas)
-    return Rules(_described(replace(scout, budget=budget), tried, thresholds), members)
+    of_known = trial(tried)
+    least = _above_lookalikes(of_known, lookalike_ranks, demands) if lookalike_ranks else 0
+    sigmas = exit_rule.fit_sigmas(of_known, trial(_tried(unknown)) if unknown else None, demands, least)
+    scout = _described(replace(line, accept_sigmas=sigmas[0], reject_sigmas=sigmas[1]), tried.card, demands.thresholds)
+    if spreads is None:
+        return Rules(scout, None)
+    if weights is None:
+        of_members = Trial(_blended(known, None), spreads)  # with the frames that taught the scout
+        reject_sigmas = max(sigmas[1], float(of_members.sigmas_needed(demands.thresholds)[1].max()))
+        members = exit_rule.described(of_members, demands, sigmas[0], reject_sigmas)
+        return Rules(replace(scout, reject_sigmas=reject_sigmas), members)
+    passed_on = tried.take(np.flatnonzero(~Settler(scout, demands.thresholds)(_estimates(tried.card))[1]))
+    members = exit_rule.described(Trial(_blended(passed_on, weights), spreads), demands, *sigmas)
+    return Rules(scout, replace(members, scout_weights=[_triple(row) for row in weights]))
 
 
-def _tried(card: Scorecard) -> Scorecard:
+def share_above_lookalikes(lookalike_ranks: Sequence[float], budget: float) -> float:
+    """Of the known frames: those that the scout finds more familiar than all but `budget` of the look-alikes."""
+    return 1 - float(np.quantile(lookalike_ranks, 1 - budget))
+
+
+def _above_lookalikes(trial: Trial, lookalike_ranks: Sequence[float], demands: Demands) -> float:
+    clearance = (trial.prefixes.statistics[0, :, 2] - limits(demands.thresholds)[0][2]) / trial.spreads[0, :, 2]
+    return float(np.quantile(clearance, 1 - share_above_lookalikes(lookalike_ranks, demands.budget)))
+
+
+def _tried(scored: Scored) -> Scored:
     """The frames that can show how good the scout is: those that it was taught have no estimate."""
-    known = [] if card.estimates is None else np.isfinite(card.estimates["statistics"]).all(axis=1)
-    return card.take(np.flatnonzero(known))
+    estimates = scored.card.estimates
+    return scored.take(np.flatnonzero([] if estimates is None else np.isfinite(estimates["statistics"]).all(axis=1)))
 
 
 def _estimates(card: Scorecard) -> Estimates:
@@ -79,11 +100,9 @@ def _final(card: Scorecard) -> Table:
     return np.stack([card.scores["magnitude"], np.log(confidence / (1 - confidence)), card.scores["familiarity"]], 1)
 
 
-def _fit_scout(
-    known: Scorecard, unknown: Scorecard | None, thresholds: Thresholds, stricter: Thresholds, budget: float
-) -> ScoutRule:
-    """A line takes each statistic to the ensemble's, which scores new frames lower than those that taught the scout."""
-    own, spreads, final = _estimates(known)["statistics"], _estimates(known)["spreads"], _final(known)
+def _line(card: Scorecard, budget: float) -> ScoutRule:
+    """Takes each statistic to the ensemble's, which scores new frames lower than those that taught the scout."""
+    own, spreads, final = _estimates(card)["statistics"], _estimates(card)["spreads"], _final(card)
     slopes, offsets = np.array(
         [
             np.linalg.lstsq(np.c_[x / s, 1 / s], y / s, None)[0]
@@ -91,50 +110,25 @@ def _fit_scout(
         ]
     ).T
     widenings = np.sqrt(np.square((own * slopes + offsets - final) / spreads).mean(axis=0)) + 1e-9
-
-    def trial(card: Scorecard) -> Trial:
-        estimates = _estimates(card)
-        statistics = np.stack([estimates["statistics"] * slopes + offsets, _final(card)])
-        prefixes = Prefixes(np.stack([estimates["label"], card.labels]), statistics)
-        return Trial(prefixes, estimates["spreads"][None] * widenings)
-
-    # The members' part of the budget has the slack, for both.
-    sigmas = exit_rule.fit_sigmas(
-        trial(known), trial(unknown) if unknown else None, thresholds, stricter, budget, in_hand=0
-    )
+    sigmas = _TYPICAL_SIGMAS, _TYPICAL_SIGMAS
     return ScoutRule(budget, *sigmas, _triple(slopes), _triple(offsets), _triple(widenings), 0, {})
 
 
-def _fit_members(
-    known: Scored,
-    unknown: Scored | None,
-    goes_on: NDArray[np.bool_],
-    thresholds: Thresholds,
-    stricter: Thresholds,
-    budget: float,
-) -> ExitRule:
-    """On the frames that the scout passes on, with its statistics mixed in by least squares."""
-    known = known.take(np.flatnonzero(goes_on))
-    assert known.prefixes
-    partial, final = known.prefixes.statistics[:-1], known.prefixes.statistics[-1]
-    gaps = _estimates(known.card)["statistics"] - partial
-    weights = _BLENDED * ((gaps * (final - partial)).sum(axis=1) / (np.square(gaps).sum(axis=1) + 1e-9)).clip(0, 1)
-
-    def blended(scored: Scored) -> Prefixes:
-        assert scored.prefixes
-        statistics = scored.prefixes.statistics.copy()
-        statistics[:-1] += weights[:, None] * (_estimates(scored.card)["statistics"] - statistics[:-1])
-        return Prefixes(scored.prefixes.labels, statistics)
-
-    rule = exit_rule.fit(
-        blended(known), blended(unknown) if unknown else None, thresholds, stricter, budget / goes_on.mean()
-    )
-    return replace(rule, scout_weights=[_triple(row) for row in weights])
+def _blending(scored: Scored) -> Table:
+    """How far to move each of the members' early answers towards the scout's, by least squares."""
+    assert scored.prefixes
+    partial, final = scored.prefixes.statistics[:-1], scored.prefixes.statistics[-1]
+    gaps = _estimates(scored.card)["statistics"] - partial
+    return _BLENDED * ((gaps * (final - partial)).sum(axis=1) / (np.square(gaps).sum(axis=1) + 1e-9)).clip(0, 1)
 
 
-def _accepted(rule: ScoutRule, card: Scorecard, thresholds: Thresholds) -> NDArray[np.bool_]:
-    statistics, settled = Settler(rule, thresholds)(_estimates(card))
-    return settled & (statistics >= limits(thresholds)[1]).all(axis=1)
+def _blended(scored: Scored, weights: Table | None) -> Prefixes:
+    assert scored.prefixes
+    if weights is None:
+        return scored.prefixes
+    statistics = scored.prefixes.statistics.copy()
+    statistics[:-1] += weights[:, None] * (_estimates(scored.card)["statistics"] - statistics[:-1])
+    return Prefixes(scored.prefixes.labels, statistics)
 
 
 def _described(rule: ScoutRule, card: Scorecard, thresholds: Thresholds) -> ScoutRule:

@@ -117,7 +117,7 @@ def calibrate(
             min=0,
             max=0.5,
             help="The share of decisions that early exit may change; 0 turns it off.",
-            show_default="0.002",
+            show_default="0.002, or 0.005 with a scout on a backbone",
         ),
     ] = None,
     remeasure: Annotated[
@@ -136,7 +136,6 @@ def calibrate(
     """Set every threshold together, on the engines that will serve, and say how good the bundle is."""
     from vedette.bundle import Bundle, writing
     from vedette.calibration import calibrate as steps
-    from vedette.calibration.exit_rule import DEFAULT_BUDGET
     from vedette.data import datasets
     from vedette.runtime.backends.base import EngineOptions
 
@@ -166,7 +165,7 @@ def calibrate(
                 datasets.load(known, opened.manifest.frame, ["val"]),
                 strangers,
                 wanted,
-                exit_budget=DEFAULT_BUDGET if exit_budget is None else exit_budget,
+                exit_budget=exit_budget,
                 remeasure=remeasure,
                 store_frames=store_frames,
                 engines=EngineOptions(backend, precision),

@@ -81,7 +81,10 @@ class OpenVinoBackend(Backend):
             return _Model(blob, settings, fills_cores)
 
         # One after the other: from two threads at once, OpenVINO 2025.2's bindings abort the process.
-        return [compile_for(1, threads if is_large else 1, 1), *(compile_for(each, threads, streams) for each in chunks)]
+        return [
+            compile_for(1, threads if is_large else 1, 1),
+            *(compile_for(each, threads, streams) for each in chunks),
+        ]
 
     def load(self, compiled: bytes) -> Engine:
         models = msgspec.msgpack.decode(compiled, type=list[_Model])

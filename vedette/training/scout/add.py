@@ -5,13 +5,13 @@ import logging
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 from torch import nn
 
 from vedette.bundle import ENSEMBLE_CHECKS, SCOUT, Bundle, Manifest, writing
 from vedette.calibration import fitted_frames, scout_rule
 from vedette.calibration.calibrate import calibrate
-from vedette.calibration.exit_rule import DEFAULT_BUDGET
 from vedette.data import copies, datasets
 from vedette.data.datasets import Dataset
 from vedette.engines import build
@@ -51,8 +51,7 @@ def add_scout(folder: Path, data: Path, known_data: Path, unknown_data: Path | N
         if not (manifest.training_pictures or manifest.fitted_frames) and len(known.only(manifest.classes)):
             bundle = calibrate(bundle, known, unknown, found.keep)  # so that it learns the distance that will serve
         scouted = with_scout(bundle, taught, settings, seed=0)
-        budget = found.exit_budget or DEFAULT_BUDGET
-        return calibrate(scouted, known, unknown, found.keep, exit_budget=budget, remeasure=True)
+        return calibrate(scouted, known, unknown, found.keep, exit_budget=found.exit_budget or None, remeasure=True)
 
 
 def with_scout(bundle: Bundle, taught: Dataset, settings: ScoutSettings, seed: int) -> Bundle:
@@ -71,7 +70,10 @@ def with_scout(bundle: Bundle, taught: Dataset, settings: ScoutSettings, seed: i
     tiers = [course.tier(bundle, SCOUT, network, taught.frames)]
     tiers += [tier for tier in manifest.further_tiers or () if tier.kind != SCOUT]
     record = fitted_frames.record(bundle.folder, taught.frames, "taught")
-    return Bundle(bundle.folder, replace(manifest, further_tiers=tiers, scout_frames=record))
+    return Bundle(
+        bundle.folder,
+        replace(manifest, further_tiers=tiers, scout_frames=record, student=UNSET, scout_lookalike_ranks=UNSET),
+    )
 
 
 def _course(manifest: Manifest, settings: ScoutSettings) -> Course:
