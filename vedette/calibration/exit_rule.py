@@ -14,8 +14,8 @@ from vedette.runtime.cascade.early_exit import limits
 from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
 from vedette.runtime.cascade.outcome import Thresholds, passes
 
-_DEFAULT_BUDGET, _BUDGET_ON_PHOTOS = 0.002, 0.005
-_FEWEST_SIGMAS = 2.0
+_DEFAULT_BUDGET, BUDGET_ON_PHOTOS = 0.002, 0.005
+_FEWEST_SIGMAS = 1.5
 _AMPLE_CHANGES = 2  # frames × budget: with this many allowed, the frames can show where the limit lies
 
 Table = NDArray[np.float64]
@@ -24,8 +24,7 @@ Table = NDArray[np.float64]
 class Demands(NamedTuple):
     """At most `budget` of decisions may change, on average over the `nearby` thresholds.
 
-    The average shows what the few frames at one threshold cannot. It leans to stricter thresholds, in the thick of the
-    known frames, which stand in for a stream of look-alikes.
+    The average shows what the few frames at one threshold cannot.
     """
 
     thresholds: Thresholds
@@ -56,7 +55,7 @@ class Trial(NamedTuple):
 
 def default_budget(manifest: Manifest) -> float:
     """A scout on a backbone is tried on some hundreds of photos, which cannot vouch for less."""
-    return _BUDGET_ON_PHOTOS if manifest.backbone and manifest.scout else _DEFAULT_BUDGET
+    return BUDGET_ON_PHOTOS if manifest.backbone and manifest.scout else _DEFAULT_BUDGET
 
 
 def order_members(votes: Votes) -> list[int]:
@@ -117,7 +116,7 @@ def _fewest_sigmas(known: Trial, budget: float) -> float:
     frames, statistics = known.prefixes.labels.shape[1], known.prefixes.statistics
     if frames * budget >= _AMPLE_CHANGES:
         return _FEWEST_SIGMAS
-    moves = (np.abs(statistics[:-1] - statistics[-1]) / known.spreads).max(axis=(0, 2))
+    moves = (np.abs(statistics[:-1] - statistics[-1]) / known.spreads).max(axis=2)
     rare_move = max(float(np.quantile(moves, 0.99)), NormalDist().inv_cdf(1 - budget))
     return float(np.interp(frames * budget, (0.5, _AMPLE_CHANGES), (rare_move, _FEWEST_SIGMAS)))
 

@@ -147,14 +147,17 @@ class _Fitter:
         if not (known.prefixes or self.manifest.scout):  # format 1, whose rule already allowed for stricter thresholds
             return Rules(None, self.manifest.calibration.exit_rule if self.manifest.calibration else None)
         guards = {check: least for check, least in chosen.thresholds.items() if check not in ENSEMBLE_CHECKS}
-        strictest_cuts = min(self.frames, max(2 * chosen.cuts, round(_STRICTEST_REJECTION * self.frames)))
-        spaced = np.linspace(max(len(self.shares), chosen.cuts / 2), strictest_cuts, _NEARBY_THRESHOLDS)
-        nearby = [thresholds.by_cuts(self.scores, self.shares, round(cuts)) for cuts in spaced.tolist()]
         manifest, known, unknown = self.manifest, _past(guards, known), unknown and _past(guards, unknown)
         if manifest.scout and manifest.members_read:  # heads cost next to nothing, so the scout gets the whole budget
             known = Scored(known.card, None)
-        demands = Demands(chosen.thresholds, nearby, budget)
+        demands = Demands(chosen.thresholds, self._nearby(chosen.cuts), budget)
         return scout_rule.fit(known, unknown, demands, manifest.is_symbiotic, manifest.scout_lookalike_ranks or ())
+
+    def _nearby(self, cuts: int) -> list[Thresholds]:
+        """Stricter ones stand in for look-alikes, unless the scout has been tried on some."""
+        most = 1.5 * cuts if self.manifest.scout_lookalike_ranks else max(2 * cuts, _STRICTEST_REJECTION * self.frames)
+        spaced = np.linspace(cuts / 2, most, _NEARBY_THRESHOLDS).clip(len(self.shares), self.frames)
+        return [thresholds.by_cuts(self.scores, self.shares, round(each)) for each in spaced.tolist()]
 
     def _lookalikes_accepted(self, found: Thresholds) -> float | None:
         if self.evidence.unknown:

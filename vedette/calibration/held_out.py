@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from vedette.calibration.distance import Distance, Features, Labels
 from vedette.data.datasets import Dataset
 from vedette.runtime.cascade.fusion import Votes, scores_of, summarise
-from vedette.runtime.cascade.outcome import Scorecard
+from vedette.runtime.cascade.outcome import Estimates, Rows, Scorecard
 
 FOLDS = 10
 _AMPLE_FRAMES = 4000
@@ -58,6 +58,12 @@ class HeldOut:
     # Rounding adds about as much to any squared distance, so it moves a frame that lies further out by less.
     sensitivity: NDArray[np.float32]  # [frames, members]
     taught_to_guards: NDArray[np.bool_] | None = None
+    of_scout: "HeldOut | None" = None  # if it was fitted to the same frames
+
+    def take(self, rows: Rows) -> "HeldOut":
+        taught = None if self.taught_to_guards is None else self.taught_to_guards[rows]
+        of_scout = self.of_scout and self.of_scout.take(rows)
+        return HeldOut(self.fitted[rows], self.unseen[rows], self.sensitivity[rows], taught, of_scout)
 
     def applied(self, card: Scorecard, votes: Votes) -> tuple[Scorecard, Votes]:
         votes = Votes(
@@ -71,7 +77,16 @@ class HeldOut:
             check: of_ensemble[check] if check in of_ensemble else self._as_untaught(values)
             for check, values in card.scores.items()
         }
-        return Scorecard(scores, labels, card.estimates), votes
+        estimates = self.of_scout._as_unseen(card.estimates) if self.of_scout else card.estimates
+        return Scorecard(scores, labels, estimates), votes
+
+    def _as_unseen(self, estimates: Estimates | None) -> Estimates:
+        assert estimates is not None
+        rounding, estimates = estimates["statistics"] - summarise(self.fitted.mean())[1], estimates.copy()
+        rounding[:, 2] *= self.sensitivity[:, 0]
+        estimates["label"], estimates["statistics"] = summarise(self.unseen.mean())
+        estimates["statistics"] += rounding
+        return estimates
 
     def _as_untaught(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """A frame that a guard learned takes the score of the same rank among those that it did not."""

@@ -37,8 +37,8 @@ def fit(
     """
     tried = _tried(known)
     if len(tried.card.labels) < FEWEST_FRAMES:
-        members = known.prefixes and exit_rule.fit(known.prefixes, unknown.prefixes if unknown else None, demands)
-        return Rules(None, members)
+        of_unknown = unknown.prefixes if unknown else None
+        return Rules(None, exit_rule.fit(known.prefixes, of_unknown, demands) if known.prefixes else None)
     line = _line(tried.card, demands.budget)
     # The members' errors are measured on the frames that will reach them.
     goes_on = np.flatnonzero(~Settler(line, demands.thresholds)(_estimates(tried.card))[1])

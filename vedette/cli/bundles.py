@@ -51,7 +51,7 @@ def train(
     measured_frames: Annotated[int | None, typer.Option(min=0, help="Take only this many, evenly by class.")] = None,
     scout: Annotated[
         bool | None,
-        typer.Option(help="Distil a small network that settles most frames.", show_default="from scratch only"),
+        typer.Option(help="Add a small network that settles most frames.", show_default="where it pays"),
     ] = None,
     keep: KeepText = None,
     seed: Annotated[int | None, typer.Option(min=0, help="[default: 0]")] = None,

@@ -41,7 +41,7 @@ class Derivation:
         """Each engine's name and graph, in the order that they run. Boundaries 0, 2, 5 make stages of 2 and 3."""
         named = {}
         for tier in self.bundle.manifest.tiers[:-1]:
-            model = self._quantised(self._read(tier.graphs[0]), tier.graphs)
+            model = graphs.chained([self._quantised(self._read(each), [each]) for each in tier.graphs])
             named[tier.kind] = self._finish(rewrites.with_rmse(model) if "rmse" in tier.checks else model)
         return named | {stage_name(start, stop): self.stage(start, stop) for start, stop in pairwise(boundaries)}
 

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -138,6 +138,22 @@ class Builder:
         value = ir.val(next(self._names), const_value=ir.tensor(np.asarray(content)))
         self.graph.register_initializer(value)
         return value
+
+
+def chained(models: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
+    """Each reads the first output of the one before. The last one's outputs keep their names."""
+    if len(models) == 1:
+        return models[0]
+    first = editable(models[0])
+    build = Builder.taking(
+        str(first.inputs[0].name), cast(ir.DataType, first.inputs[0].dtype), row_shape(first.inputs[0])
+    )
+    outputs = list(build.graph.inputs)
+    for index, graph in enumerate([first, *map(editable, models[1:])]):
+        outputs = build.include(graph, outputs[0], f"{index}/")
+    for output, original in zip(outputs, models[-1].graph.output, strict=True):
+        output.name = original.name
+    return build.finish(*outputs)
 
 
 def as_batch(value: ir.Value, dtype: ir.DataType, *sizes: int) -> ir.Value:

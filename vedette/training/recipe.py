@@ -64,7 +64,7 @@ class WatchdogSettings(Settings, frozen=True):
 
 
 class ScoutSettings(Settings, frozen=True):
-    enabled: bool | None = None  # by default, only for members made from scratch
+    enabled: bool | None = None  # by default, from scratch, and on a backbone where it pays
     guards: bool = True  # the decoder and the gate share its trunk
     student: str = "auto"  # on a backbone: or "none", a hub name or a folder
     width: Count = 32

@@ -17,6 +17,7 @@ from vedette.training import earlier, from_scratch, material, weights
 from vedette.training.from_scratch import Spread
 from vedette.training.pretrained import choice
 from vedette.training.pretrained import train as pretrained
+from vedette.training.pretrained.candidate import best_candidate
 from vedette.training.pretrained.trunk import Trunk, trunks
 from vedette.training.recipe import Recipe
 from vedette.training.trainer import member_name
@@ -104,7 +105,7 @@ def _train_on_backbone(
         return None
     old = old if old and earlier.take_features(old, folder, trunk, training.format.color) else None
     layers = old.manifest.backbone.layers if old and old.manifest.backbone else None
-    chosen = pretrained.best_candidate(folder, recipe.seed, itertools.chain([first], larger), layers)
+    chosen = best_candidate(folder, recipe.seed, itertools.chain([first], larger), layers)
     if rival and choice.scratch_does_better(recipe, rival, chosen.trial.accuracy):
         return from_scratch.train(folder, recipe, rival, spread, before)
     if spread:

@@ -1,78 +1,28 @@
-"""`vedette train` on a backbone: choose the size and the layers, fit the distance and the heads, and calibrate."""
+"""`vedette train` on a backbone: from the chosen features to a calibrated bundle."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from msgspec import UNSET
-from numpy.typing import NDArray
 
-from vedette.bundle import Backbone, Bundle, Manifest, TierSpec, store
+from vedette.bundle import Bundle, Manifest, TierSpec, store
 from vedette.calibration import fitted_frames, held_out
 from vedette.calibration.calibrate import calibrate
-from vedette.calibration.held_out import FOLDS, HeldOut
-from vedette.data import confusers, faults
-from vedette.errors import InputError
 from vedette.export.models.from_torch import TrunkGraph, to_onnx
 from vedette.export.models.hub import Published
-from vedette.runtime.cascade.fusion import Votes
 from vedette.training import earlier
-from vedette.training.material import Material
-from vedette.training.pretrained import guards, heads, trial
-from vedette.training.pretrained.features import FeatureStore
-from vedette.training.pretrained.trunk import LAYERS, Trunk
+from vedette.training.pretrained import guards, student
+from vedette.training.pretrained.candidate import Candidate, fit_heads
+from vedette.training.pretrained.trunk import LAYERS, credit
 from vedette.training.recipe import Recipe
 from vedette.training.scout.add import with_scout
 from vedette.training.trainer import member_name
 
 log = logging.getLogger(__name__)
 
-_TRIAL_FRAMES, _TRIAL_FRAMES_PER_CLASS = 800, 10
-# In a trial's errors. Below the first, no larger input is tried; one must gain the second, and other layers the third.
-_GOOD_ENOUGH, _GAIN_FROM_SIZE, _GAIN_FROM_LAYERS = 0.05, 0.01, 0.003
-_GENERATED, _BROKEN = 80, 40
 _UNTAUGHT_FOLDS = 3
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One size of input and one choice of layers."""
-
-    material: Material
-    features: FeatureStore
-    layers: str
-    trial: trial.Trial
-
-
-def best_candidate(
-    folder: Path, seed: int, sized: Iterable[tuple[Trunk, Material]], only_layers: str | None
-) -> Candidate:
-    """A larger input is slower to serve, so it has to show a clear gain."""
-    best = None
-    for trunk, material in sized:
-        features, sample = FeatureStore(folder, trunk), material.training
-        if len(sample) > (most := max(_TRIAL_FRAMES, _TRIAL_FRAMES_PER_CLASS * len(sample.classes))):
-            sample, _ = sample.split(1 - most / len(sample), seed)
-        folds = held_out.folds_of(sample, seed)
-        if (folds < 0).all():
-            raise InputError("each class has one distinct picture; expected at least two, and better ten or more")
-        at_size = None
-        for layers, taps in LAYERS.items():
-            if only_layers in (None, layers) and any(trunk.tap_sizes[tap] for tap in taps):
-                tried = trial.of(features.of(sample.frames, taps), sample.labels, folds, seed)
-                log.info("at %d×%d, its %s layers: %s", *trunk.size[::-1], layers, tried)
-                if not at_size or tried.errors < at_size.trial.errors - _GAIN_FROM_LAYERS:
-                    at_size = Candidate(material, features, layers, tried)
-        assert at_size
-        if not best or at_size.trial.errors < best.trial.errors - _GAIN_FROM_SIZE:
-            best = at_size
-        if best.trial.errors < _GOOD_ENOUGH:
-            break
-    assert best
-    return best
 
 
 def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate, old: Bundle | None) -> Bundle:
@@ -94,7 +44,7 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
         log.info("exporting to ONNX")
         trunk.taps_used = LAYERS[chosen.layers]
         stored_trunk = store(folder, "trunk", "onnx", to_onnx(TrunkGraph(trunk), training.frames[:2]))
-    inputs, members, scores = _fit(chosen, folds, recipe)
+    inputs, members, scores = fit_heads(chosen, folds, recipe.seed, recipe.members.count)
     stored_distance = store(folder, "distance", "onnx", inputs.graph(chosen.trial.closeness_weight).SerializeToString())
     manifest = Manifest(
         frame=training.format,
@@ -111,52 +61,20 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
         objectosphere=True,
         training_pictures=material.distinct_pictures(),
         lookalike_ranks=(recipe.probes and chosen.trial.lookalike_ranks) or UNSET,
-        backbone=Backbone(_public_name(published), published.licence, chosen.layers),
+        backbone=credit(published, chosen.layers),
         fitted_frames=fitted_frames.record(folder, training.frames),
         highest_thresholds=guarding.highest_thresholds,
     )
-    known, unseen = material.calibration, None
+    known, unseen, of_scout = material.calibration, None, None
+    if frozen := student.chosen_for(folder, recipe, published, chosen, old):
+        manifest, of_scout = frozen.added_to(manifest, folder, folds, recipe.seed)
     if scores:
         rows = np.flatnonzero(folds[: len(material.calibration)] >= 0)
         known = training.take(rows)
-        unseen = HeldOut(scores.fitted[rows], scores.unseen[rows], scores.sensitivity[rows], guarding.is_taught[rows])
+        unseen = replace(scores, taught_to_guards=guarding.is_taught, of_scout=of_scout).take(rows)
     ranges = old.ranges() if old else None
     bundle = calibrate(Bundle(folder, manifest), known, keep=recipe.keep, held_out=unseen, measured_ranges=ranges)
-    if not recipe.scout.enabled:
+    if frozen or not recipe.scout.enabled:
         return bundle
     scouted = with_scout(bundle, training.take(is_lesson) if scores else training, recipe.scout, recipe.seed)
     return calibrate(scouted, known, keep=recipe.keep, remeasure=True, held_out=unseen, measured_ranges=bundle.ranges())
-
-
-def _fit(
-    chosen: Candidate, folds: NDArray[np.int64], recipe: Recipe
-) -> tuple[heads.Inputs, heads.Heads, HeldOut | None]:
-    """An ensemble for each fold if it is cross-validated, and last the one that serves."""
-    material, labels, frames = chosen.material, chosen.material.training.labels, chosen.material.training.frames
-    made = confusers.generate(frames, _GENERATED, recipe.seed + 1), faults.make(frames, _BROKEN, recipe.seed + 3)
-    known, unknown = (
-        chosen.features.of(each, LAYERS[chosen.layers])
-        for each in (frames, np.concatenate([*made, material.confusers]))
-    )
-    left_out = np.arange(FOLDS + 1) if material.is_cross_validated else np.array([FOLDS])
-    distances = held_out.distances(known, labels, folds, left_out)
-    inputs = heads.Inputs.for_each(distances, known, unknown)
-    tables = np.stack([each.of(np.concatenate([known, unknown])) for each in inputs])
-    weights = material.sampling_weights()[: len(known)] * (folds != left_out[:, None])
-    members = heads.fit(recipe.seed, recipe.members.count, tables, labels, weights)
-    if not material.is_cross_validated:
-        return inputs[-1], members, None
-
-    logits, embedded = members(torch.from_numpy(tables[:, None, : len(known)]))
-    fitted, unseen, sensitivity = held_out.closeness_columns(distances, known, folds)[:, :, None]
-
-    def votes(ensembles: NDArray[np.int64] | int, closeness: NDArray[np.float32]) -> Votes:
-        rows, closeness = np.arange(len(known)), np.float32(chosen.trial.closeness_weight) * closeness
-        return Votes(logits.numpy()[ensembles, :, rows], embedded.norm(dim=3).numpy()[ensembles, :, rows], closeness)
-
-    return inputs[-1], members, HeldOut(votes(-1, fitted), votes(folds, unseen), sensitivity)
-
-
-def _public_name(published: Published) -> str:
-    """A bundle travels, so it does not hold the path of a folder."""
-    return published.folder.name if Path(published.name).is_dir() else published.name

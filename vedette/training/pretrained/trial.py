@@ -1,5 +1,6 @@
 """How well some features serve a data set, by cross-validation and by leaving classes out in turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,7 @@ class Trial:
     closeness_weight: float = _CLOSENESS_WEIGHTS[-1]
     auroc: float | None = None  # against left-out classes; two classes leave none to spare
     lookalike_ranks: list[float] | None = None
+    ranks_left_out: NDArray[np.float64] | None = None  # [folds, frames]: among known frames, with its class left out
 
     @property
     def errors(self) -> float:
@@ -34,7 +36,13 @@ class Trial:
         return f"{self.accuracy:.1%} right{rejection}"
 
 
-def of(features: Features, labels: Labels, folds: NDArray[np.int64], seed: int) -> Trial:
+def of(
+    features: Features,
+    labels: Labels,
+    folds: NDArray[np.int64],
+    seed: int,
+    weights: Sequence[float] = _CLOSENESS_WEIGHTS,
+) -> Trial:
     """Unlike a trained network, a distance forgets a class whole, so no probe is needed."""
     folds, classes = np.where(folds < 0, -1, folds % _FOLDS), np.unique(labels)
     known, _ = _cross_validated(features, labels, folds, np.ones(len(labels), bool))
@@ -44,15 +52,16 @@ def of(features: Features, labels: Labels, folds: NDArray[np.int64], seed: int) 
     runs = [(mask, *_cross_validated(features, labels, folds, mask)) for mask in masks if (folds[mask] >= 0).any()]
 
     def with_weight(weight: float) -> Trial:
-        aurocs, ranks = [], []
+        aurocs, ranks, of_frames = [], [], np.zeros((_FOLDS, len(labels)))
         for is_known, of_known, by_fold in runs:
             known = _familiarity(of_known, weight)[is_known & (folds >= 0)]
             unknown, others = np.array([_familiarity(each, weight)[~is_known] for each in by_fold]), labels[~is_known]
+            of_frames[:, ~is_known] = np.sort(known).searchsorted(unknown) / len(known)
             aurocs.append(auroc(known, unknown.ravel()))
             ranks += [probes.ranks_among(known, unknown[:, others == each].ravel()) for each in np.unique(others)]
-        return Trial(accuracy, weight, float(np.mean(aurocs)), probes.pooled_ranks(ranks))
+        return Trial(accuracy, weight, float(np.mean(aurocs)), probes.pooled_ranks(ranks), of_frames)
 
-    return min(map(with_weight, _CLOSENESS_WEIGHTS), key=lambda each: each.errors) if runs else Trial(accuracy)
+    return min(map(with_weight, weights), key=lambda each: each.errors) if runs else Trial(accuracy, weights[-1])
 
 
 def _cross_validated(

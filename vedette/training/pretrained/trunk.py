@@ -3,11 +3,13 @@
 import copy
 import inspect
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from vedette.bundle import Backbone
 from vedette.errors import InputError
 from vedette.export.models.hub import Published
 from vedette.training import weights
@@ -89,6 +91,13 @@ def trunks(published: Published, wanted: tuple[int, int] | None) -> Iterator[Tru
         if is_fixed:
             sized.set_input_size(img_size=size)
         yield Trunk(sized, published, size)
+
+
+def credit(published: Published, layers: str) -> Backbone:
+    """A bundle travels, so it does not hold the path of a folder."""
+    return Backbone(
+        published.folder.name if Path(published.name).is_dir() else published.name, published.licence, layers
+    )
 
 
 def _rounded(side_px: int, patch_px: int) -> int:

@@ -16,7 +16,7 @@ from vedette.data import copies, datasets
 from vedette.data.datasets import Dataset
 from vedette.engines import build
 from vedette.errors import InputError
-from vedette.export.models import hub
+from vedette.training.pretrained import student
 from vedette.training.pretrained.trunk import trunks
 from vedette.training.recipe import Augmentation, ScoutSettings
 from vedette.training.scout import scratch
@@ -25,7 +25,6 @@ from vedette.training.scout.teach import Course
 
 log = logging.getLogger(__name__)
 
-DEFAULT_STUDENT = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 _STUDENT_SIDE_PX = 112
 _STEPS = 800
 _FROZEN_SHARE = 0.3  # of its layers: the first are general, and the dearest to train
@@ -80,8 +79,7 @@ def _course(manifest: Manifest, settings: ScoutSettings) -> Course:
     sides = manifest.frame.shape[:2]
     if settings.student == "none" or (settings.student == "auto" and max(sides) <= scratch.LONGEST_SIDE_PX):
         return scratch.course(manifest, settings, Augmentation())
-    published = hub.fetch(DEFAULT_STUDENT if settings.student == "auto" else settings.student)
-    log.info("the scout builds on %s (licence %s)", published.name, published.licence)
+    published = student.fetch(settings)
     scale = min(1, _STUDENT_SIDE_PX / np.sqrt(np.prod(sides)))
     trunk = next(trunks(published, (round(scale * sides[0]), round(scale * sides[1]))))
     parameters, features = list(trunk.parameters()), sum(trunk.tap_sizes)
