@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _TRIAL_FRAMES, _TRIAL_FRAMES_PER_CLASS = 800, 10
 # In a trial's errors. Below the first, no larger input is tried; one must gain the second, and other layers the third.
 _GOOD_ENOUGH, _GAIN_FROM_SIZE, _GAIN_FROM_LAYERS = 0.05, 0.01, 0.003
+_TRIED_LAYERS = "last", "middle", "all"
 _GENERATED, _BROKEN = 80, 40
 
 
@@ -57,9 +58,9 @@ def best_candidate(
     for trunk, material in sized:
         features, (sample, folds) = FeatureStore(folder, trunk), trial_sample(material, seed)
         at_size = None
-        for layers, taps in LAYERS.items():
-            if only_layers in (None, layers) and any(trunk.tap_sizes[tap] for tap in taps):
-                tried = trial.of(features.of(sample.frames, taps), sample.labels, folds, seed)
+        for layers in [only_layers] if only_layers else _TRIED_LAYERS:
+            if any(trunk.tap_sizes[tap] for tap in LAYERS[layers]):
+                tried = trial.of(features.of(sample.frames, LAYERS[layers]), sample.labels, folds, seed)
                 log.info("at %d×%d, its %s layers: %s", *trunk.size[::-1], layers, tried)
                 if not at_size or tried.errors < at_size.trial.errors - _GAIN_FROM_LAYERS:
                     at_size = Candidate(material, features, layers, tried)

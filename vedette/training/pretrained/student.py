@@ -32,7 +32,6 @@ from vedette.training.recipe import Recipe, ScoutSettings
 log = logging.getLogger(__name__)
 
 DEFAULT_STUDENT = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
-_LAYERS = "all"
 # For a scout that was not asked for.
 _LEAST_BACKBONE_BYTES = 40e6  # a smaller one costs little more than the scout
 _FEWEST_IMAGES = 200
@@ -60,7 +59,7 @@ class Student:
         return replace(
             manifest,
             further_tiers=[tier, *(manifest.further_tiers or ())],
-            student=credit(self.published, _LAYERS),
+            student=credit(self.published, self.candidate.layers),
             scout_lookalike_ranks=self.lookalike_ranks or UNSET,
         ), scores
 
@@ -95,16 +94,18 @@ def chosen_for(
     if old and not (old.manifest.student and earlier.take_features(old, folder, trunk, material.training.format.color)):
         old = None
 
+    layers = "maps" if any(trunk.tap_sizes[:-1]) else "all"  # a MobileNet's embedding would add half to its time
+    trunk.taps_used = LAYERS[layers]
     features, (sample, folds) = FeatureStore(folder, trunk), trial_sample(material, recipe.seed)
     weights = [chosen.trial.closeness_weight]  # so that its statistics have the scale of the ensemble's
-    tried = trial.of(features.of(sample.frames, LAYERS[_LAYERS]), sample.labels, folds, recipe.seed, weights)
+    tried = trial.of(features.of(sample.frames, LAYERS[layers]), sample.labels, folds, recipe.seed, weights)
     log.info("the scout alone: %s", tried)
     ranks = _lookalike_ranks(tried, chosen.trial)
     share = scout_rule.share_above_lookalikes(ranks, exit_rule.BUDGET_ON_PHOTOS) if ranks else 0
     if share < _LEAST_SETTLED and not settings.enabled:
         log.info("doing without a scout, which could settle only %.0f%% of known frames", 100 * share)
         return None
-    return Student(published, Candidate(material, features, _LAYERS, tried), ranks, old)
+    return Student(published, Candidate(material, features, layers, tried), ranks, old)
 
 
 def _may_pay(backbone: hub.Published, chosen: Candidate) -> bool:

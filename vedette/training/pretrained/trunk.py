@@ -14,7 +14,7 @@ from vedette.errors import InputError
 from vedette.export.models.hub import Published
 from vedette.training import weights
 
-LAYERS = {"last": (2, 3), "middle": (0, 1), "all": (0, 1, 2, 3)}
+LAYERS = {"last": (2, 3), "middle": (0, 1), "all": (0, 1, 2, 3), "maps": (0, 1, 2)}
 """The taps that a bundle may use. Textures show in the middle layers, and objects in the last."""
 
 _TRANSFORMER_SIDES_PX, _CONVOLUTIONAL_SIDES_PX = (112, 168), (160, 224)
