@@ -13,6 +13,7 @@ import onnx
 from vedette.bundle import Bundle, Ranges, StoredFile
 from vedette.export import graphs
 from vedette.export.passes import int8, lint, rewrites
+from vedette.export.passes.channels_last import keep_channels_last
 from vedette.export.passes.fuse import fuse
 from vedette.export.passes.group import group
 from vedette.export.passes.half import to_half
@@ -73,7 +74,7 @@ class Derivation:
         return [self._read(member) for member in self.bundle.manifest.members]
 
     def _read(self, stored: StoredFile) -> onnx.ModelProto:
-        return rewrites.crop_padded_taps(network(self.bundle, stored))
+        return keep_channels_last(rewrites.crop_padded_taps(network(self.bundle, stored)))
 
     def _quantised(self, model: onnx.ModelProto, ranges_of: Sequence[StoredFile]) -> onnx.ModelProto:
         if self.precision != "int8" or not self.style:
