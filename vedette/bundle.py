@@ -195,6 +195,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return next((tier for tier in self.further_tiers or () if tier.kind == SCOUT), None)
 
     @property
+    def trunk(self) -> StoredFile | None:
+        return next((tier.graphs[0] for tier in self.further_tiers or () if tier.kind == "trunk"), None)
+
+    @property
     def is_symbiotic(self) -> bool:
         """Whether the guards are part of a scout, which therefore always runs."""
         return bool(self.scout and self.scout.checks)

@@ -68,7 +68,7 @@ class Study:
     def __init__(self, name: str, data: Path, work: Path, bundle: Bundle, plain: Bundle) -> None:
         self.name, self.bundle, self._plain = name, bundle, plain
         self._data, self._work, self._protocol = data, work, PROTOCOLS[name]
-        self.backbone = next((tier.graphs[0] for tier in bundle.manifest.tiers if tier.kind == "trunk"), None)
+        self.backbone = bundle.manifest.trunk
         if not self.backbone and set(plain.manifest.members) != set(bundle.manifest.members):
             raise SystemExit(f"{plain.folder} has other members than {bundle.folder}")
         if not (self.backbone or (plain.manifest.autoencoder and plain.manifest.gate)):

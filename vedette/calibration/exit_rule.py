@@ -125,12 +125,13 @@ def _enough(needs: Table, budget: float) -> float:
     """The fewest σ that leave at most `budget` of `needs` [thresholds, frames] unmet on new frames, or else the most.
 
     This is conformal risk control (Angelopoulos et al. 2022), which holds back one frame's worth of changes. Where the
-    standard deviation of their sum is more, that is held back instead.
+    standard deviation of their sum is more, that is held back instead; but never over half of what is allowed, since
+    `_fewest_sigmas` looks after so few frames.
     """
-    candidates = np.unique(needs)
+    candidates, allowed = np.unique(needs), budget * (needs.shape[1] + 1)
 
     def is_enough(sigmas: float) -> bool:
         changes = (needs > sigmas).mean(axis=0)
-        return changes.sum() + max(1, np.linalg.norm(changes)) <= budget * (needs.shape[1] + 1)
+        return changes.sum() + min(max(1, np.linalg.norm(changes)), allowed / 2) <= allowed
 
     return float(candidates[bisect.bisect_left(candidates, True, hi=len(candidates) - 1, key=is_enough)])

@@ -12,7 +12,7 @@ import onnx
 
 from vedette.bundle import Bundle, Ranges, StoredFile
 from vedette.export import graphs
-from vedette.export.passes import int8, lint, rewrites
+from vedette.export.passes import borrow, int8, lint, rewrites
 from vedette.export.passes.channels_last import keep_channels_last
 from vedette.export.passes.fuse import fuse
 from vedette.export.passes.group import group
@@ -24,6 +24,8 @@ from vedette.runtime.cascade.ensemble import stage_name
 def network(bundle: Bundle, stored: StoredFile) -> onnx.ModelProto:
     """A stored graph, made to take the bundle's frames if it has a size of its own."""
     model = graphs.parse(bundle.read(stored))
+    if borrow.borrowed_names(model) and (trunk := bundle.manifest.trunk):
+        borrow.make_whole(model, graphs.parse(bundle.read(trunk)))
     rewrites.join_hard_swishes(model)
     return rewrites.fed_from(model, bundle.manifest.frame.shape)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vedette.export.passes.rewrites import area_weights
 from vedette.training.recipe import Augmentation
 
 
@@ -65,3 +66,12 @@ def _smear(pixels: Tensor, axis: int) -> Tensor:
     box = ((positions[:, None] - positions).abs() <= 2).float()
     box /= box.sum(1, keepdim=True)
     return box @ pixels if axis == 2 else pixels @ box.T
+
+
+def shrunk(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    """By area and to whole levels, as an engine shrinks the frames for a graph of that size."""
+    if pixels.shape[2:] == size:
+        return pixels
+    sides = zip(pixels.shape[2:], size, strict=True)
+    down, across = (torch.from_numpy(area_weights(old, new)).to(pixels.device) for old, new in sides)
+    return (down @ pixels @ across.T + 0.5).floor()

@@ -61,11 +61,11 @@ def with_guards_of(old: Bundle, settings: WatchdogSettings) -> WatchdogSettings:
     return replace(settings, autoencoder=bool(own.autoencoder), gate=bool(own.gate), error=own.reconstruction_error)
 
 
-def take_features(old: Bundle, folder: Path, trunk: Trunk, color: str) -> bool:
-    """False, if its trunk is not this one or its weights were not kept."""
+def take_features(old: Bundle, folder: Path, trunk: Trunk) -> bool:
+    """False, if it has no such trunk or its weights were not kept."""
     source = folder_of(old.folder, trunk)
-    if not source.is_dir() or (old.manifest.frame.shape[:2], old.manifest.frame.color) != (trunk.size, color):
-        log.info("%s holds no features of this trunk under %s/, so all is made anew", old.folder, weights.FOLDER_NAME)
+    if not source.is_dir():
+        log.info("%s holds no features of this trunk under %s/, so it is made anew", old.folder, weights.FOLDER_NAME)
         return False
     shutil.copytree(source, folder_of(folder, trunk), dirs_exist_ok=True)
     return True

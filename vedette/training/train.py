@@ -103,7 +103,8 @@ def _train_on_backbone(
     names = [*map(member_name, range(recipe.members.count)), "trunk", "distance", *[SCOUT] * has_scout]
     if before and earlier.is_made_of(before, names, recipe):
         return None
-    old = old if old and earlier.take_features(old, folder, trunk, training.format.color) else None
+    has_these_frames = old and old.manifest.frame.shape == training.format.shape
+    old = old if old and has_these_frames and earlier.take_features(old, folder, trunk) else None
     layers = old.manifest.backbone.layers if old and old.manifest.backbone else None
     chosen = best_candidate(folder, recipe.seed, itertools.chain([first], larger), layers)
     if rival and choice.scratch_does_better(recipe, rival, chosen.trial.accuracy):

@@ -1,6 +1,7 @@
 """A trunk's features of many frames, kept under the bundle's weights so that no frame is measured twice."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from vedette.images import Pixels
 from vedette.progress import progress
 from vedette.storage import write_atomically
 from vedette.training import weights
+from vedette.training.augment import shrunk
 from vedette.training.loop import as_pixels, autocast, best_device, side_by_side
 from vedette.training.pretrained.trunk import Trunk
 
@@ -34,7 +36,7 @@ class FeatureStore:
             part = safetensors.numpy.load_file(path)
             self._rows.update(zip(part["digests"].tolist(), part["features"], strict=True))
 
-    def of(self, frames: Pixels, layers: tuple[int, ...]) -> Features:
+    def of(self, frames: Pixels, layers: Sequence[int]) -> Features:
         """These of the trunk's taps, side by side."""
         keys = digests(frames)
         _, firsts = np.unique(keys, return_index=True)
@@ -50,8 +52,9 @@ class FeatureStore:
         batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
 
         def of_batch(batch: list[int]) -> NDArray[np.float16]:
+            pixels = shrunk(as_pixels(torch.from_numpy(frames[batch]).to(device)), self.trunk.size)
             with autocast(device):
-                taps = self.trunk.taps(as_pixels(torch.from_numpy(frames[batch]).to(device)))
+                taps = self.trunk.taps(pixels)
             return torch.cat(taps, 1).half().cpu().numpy()
 
         self.trunk.to(device)

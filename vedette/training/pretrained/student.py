@@ -1,12 +1,16 @@
-"""The scout of a bundle with a backbone: a small pretrained network, frozen, with a distance and a head of its own.
+"""The scout of a bundle with a backbone: a cheaper pretrained network, frozen, with a distance and a head of its own.
 
-It is fitted as the backbone's heads are, in seconds, and cross-validated beside them. So it is tried on every image,
-and on every class as a look-alike.
+It is a small network, which does for textures, or the backbone itself on smaller frames, which objects tend to need.
+It is fitted as the backbone's heads are, and cross-validated beside them. So it is tried on every image, and on every
+class as a look-alike.
 """
 
 import logging
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -15,13 +19,14 @@ from msgspec import UNSET
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from vedette.bundle import SCOUT, Bundle, Manifest, TierSpec, store
-from vedette.calibration import exit_rule, fit, scout_rule
+from vedette.bundle import SCOUT, Bundle, Manifest, StoredFile, TierSpec, store
+from vedette.calibration import fit, scout_rule
+from vedette.calibration.exit_rule import BUDGET_ON_PHOTOS
 from vedette.calibration.held_out import HeldOut
-from vedette.errors import InputError
 from vedette.export import graphs
 from vedette.export.models import hub
 from vedette.export.models.from_torch import TrunkGraph, to_onnx
+from vedette.export.passes.borrow import borrowing
 from vedette.training import earlier, probes
 from vedette.training.pretrained import trial
 from vedette.training.pretrained.candidate import Candidate, fit_heads, trial_sample
@@ -32,87 +37,111 @@ from vedette.training.recipe import Recipe, ScoutSettings
 log = logging.getLogger(__name__)
 
 DEFAULT_STUDENT = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
-# For a scout that was not asked for.
-_LEAST_BACKBONE_BYTES = 40e6  # a smaller one costs little more than the scout
+_SMALLER_SIDE = 0.625  # of the backbone's frames. At a half, a third fewer flowers were settled
+_SMALL_NETWORK_BYTES = 16e6
 _FEWEST_IMAGES = 200
-_LEAST_SETTLED = 0.15
+_MOST_COST = 0.85
+
+
+class Offer(NamedTuple):
+    published: hub.Published
+    size: tuple[int, int]
+    cost: float  # roughly, as a share of the backbone's
 
 
 @dataclass(frozen=True)
 class Student:
-    published: hub.Published
+    offer: Offer
     candidate: Candidate
     lookalike_ranks: list[float]
     old: Bundle | None  # whose scout has this trunk
 
-    def added_to(
-        self, manifest: Manifest, folder: Path, folds: NDArray[np.int64], seed: int
-    ) -> tuple[Manifest, HeldOut | None]:
-        if self.old and self.old.manifest.scout:
-            trunk = earlier.copied(self.old, self.old.manifest.scout.graphs[0], folder)
-        else:
-            frames = self.candidate.material.training.frames[:2]
-            trunk = store(folder, SCOUT, "onnx", to_onnx(TrunkGraph(self.candidate.features.trunk), frames))
+    @property
+    def cost(self) -> float:
+        """With the frames that it cannot settle without letting look-alikes in."""
+        ranks = self.lookalike_ranks
+        return self.offer.cost + 1 - (scout_rule.share_above_lookalikes(ranks, BUDGET_ON_PHOTOS) if ranks else 0)
+
+    def added_to(self, bundle: Bundle, folds: NDArray[np.int64], seed: int) -> tuple[Manifest, HeldOut | None]:
         inputs, head, scores = fit_heads(self.candidate, folds, seed, count=1)
         estimator = _as_estimator(graphs.chained([inputs.graph(self.candidate.trial.closeness_weight), head.graph(0)]))
-        tier = TierSpec(SCOUT, [trunk, store(folder, SCOUT, "onnx", estimator.SerializeToString())])
+        stored = [self._stored_trunk(bundle), store(bundle.folder, SCOUT, "onnx", estimator.SerializeToString())]
         return replace(
-            manifest,
-            further_tiers=[tier, *(manifest.further_tiers or ())],
-            student=credit(self.published, self.candidate.layers),
+            bundle.manifest,
+            further_tiers=[TierSpec(SCOUT, stored), *(bundle.manifest.further_tiers or ())],
+            student=credit(self.offer.published, self.candidate.layers),
             scout_lookalike_ranks=self.lookalike_ranks or UNSET,
         ), scores
 
+    def _stored_trunk(self, bundle: Bundle) -> StoredFile:
+        if self.old and self.old.manifest.scout:
+            return earlier.copied(self.old, self.old.manifest.scout.graphs[0], bundle.folder)
+        trunk, training = self.candidate.features.trunk, self.candidate.material.training
+        sample = replace(training.format, height=trunk.size[0], width=trunk.size[1]).fit_all(training.frames[:2])
+        assert bundle.manifest.trunk
+        own, lender = map(graphs.parse, (to_onnx(TrunkGraph(trunk), sample), bundle.read(bundle.manifest.trunk)))
+        return store(bundle.folder, SCOUT, "onnx", borrowing(own, lender).SerializeToString())
+
 
 def fetch(settings: ScoutSettings) -> hub.Published:
-    published = hub.fetch(DEFAULT_STUDENT if settings.student == "auto" else settings.student)
-    log.info("the scout builds on %s (licence %s)", published.name, published.licence)
-    return published
+    return hub.fetch(DEFAULT_STUDENT if settings.student == "auto" else settings.student)
 
 
 def chosen_for(
     folder: Path, recipe: Recipe, backbone: hub.Published, chosen: Candidate, old: Bundle | None
 ) -> Student | None:
     """None for no scout, or for one that has to be trained. `old` is the bundle that --from names."""
-    settings, material, size = recipe.scout, chosen.material, chosen.features.trunk.size
+    settings, before = recipe.scout, old.manifest.student if old else None
     if settings.enabled is False or settings.steps or settings.student == "none":
         return None
-    if old and old.manifest.student and settings.student == "auto":
-        settings = replace(settings, student=old.manifest.student.name)
-    if not (settings.enabled or (old.manifest.student if old else _may_pay(backbone, chosen))):
-        return None
-    try:
-        published = fetch(settings)
-    except InputError as error:
-        if settings.enabled:
-            raise
-        log.warning("doing without a scout, because %s with `scout.student` in a recipe", error)
-        return None
-    trunk = next(trunks(published, size))
-    if trunk.size != size:
-        return None
-    if old and not (old.manifest.student and earlier.take_features(old, folder, trunk, material.training.format.color)):
-        old = None
-
-    layers = "maps" if any(trunk.tap_sizes[:-1]) else "all"  # a MobileNet's embedding would add half to its time
-    trunk.taps_used = LAYERS[layers]
-    features, (sample, folds) = FeatureStore(folder, trunk), trial_sample(material, recipe.seed)
-    weights = [chosen.trial.closeness_weight]  # so that its statistics have the scale of the ensemble's
-    tried = trial.of(features.of(sample.frames, LAYERS[layers]), sample.labels, folds, recipe.seed, weights)
-    log.info("the scout alone: %s", tried)
-    ranks = _lookalike_ranks(tried, chosen.trial)
-    share = scout_rule.share_above_lookalikes(ranks, exit_rule.BUDGET_ON_PHOTOS) if ranks else 0
-    if share < _LEAST_SETTLED and not settings.enabled:
-        log.info("doing without a scout, which could settle only %.0f%% of known frames", 100 * share)
-        return None
-    return Student(published, Candidate(material, features, layers, tried), ranks, old)
-
-
-def _may_pay(backbone: hub.Published, chosen: Candidate) -> bool:
-    """Nothing is downloaded for a user who names a folder. Two classes leave none to try as look-alikes."""
-    is_large = backbone.weight_bytes >= _LEAST_BACKBONE_BYTES and not Path(backbone.name).is_dir()
     has_images = sum(chosen.material.distinct_pictures()) >= _FEWEST_IMAGES
-    return is_large and has_images and chosen.trial.auroc is not None
+    if not (settings.enabled or (before if old else has_images and chosen.trial.ranks_left_out is not None)):
+        return None
+    best = None
+    for offer in _offers(settings, backbone, chosen.features.trunk.size, before.name if before else None):
+        if not best or offer.cost < best.cost - (1 - _MOST_COST):
+            tried = _tried(offer, folder, recipe.seed, chosen, old if before else None)
+            best = min(best or tried, tried, key=lambda each: each.cost)
+    if not best or (best.cost > _MOST_COST and not settings.enabled):
+        log.info("doing without a scout, which would save too little")
+        return None
+    log.info("the scout builds on %s (licence %s)", best.offer.published.name, best.offer.published.licence)
+    return best
+
+
+def _offers(
+    settings: ScoutSettings, backbone: hub.Published, size: tuple[int, int], name_before: str | None
+) -> Iterator[Offer]:
+    """Unless it is named, no small network is downloaded for a backbone that is a folder, or is small itself."""
+    is_named, is_own = settings.student != "auto", name_before == credit(backbone, "").name
+    wants_small = not Path(backbone.name).is_dir() and backbone.weight_bytes > 2 * _SMALL_NETWORK_BYTES
+    if is_named or (wants_small and not is_own):
+        try:
+            small = fetch(settings)
+            yield Offer(small, size, small.weight_bytes / backbone.weight_bytes)
+        except hub.HubUnreachableError as error:
+            if is_named:
+                raise
+            log.info("%s with `scout.student` in a recipe, if the scout is to try it", error)
+    if not is_named and (is_own or not name_before):
+        yield Offer(backbone, (round(_SMALLER_SIDE * size[0]), round(_SMALLER_SIDE * size[1])), _SMALLER_SIDE**2)
+
+
+def _tried(offer: Offer, folder: Path, seed: int, chosen: Candidate, old: Bundle | None) -> Student:
+    material, trunk = chosen.material, next(trunks(offer.published, offer.size))
+    is_own = offer.size != chosen.features.trunk.size
+    if is_own:  # its size is rounded to whole patches, or is fixed
+        offer = offer._replace(cost=math.prod(trunk.size) / math.prod(chosen.features.trunk.size))
+    # A MobileNet's embedding would add half to its time.
+    layers = chosen.layers if is_own else "maps" if any(trunk.tap_sizes[:-1]) else "all"
+    trunk.taps_used = LAYERS[layers]
+    old = old if old and earlier.take_features(old, folder, trunk) else None
+
+    features, (sample, folds) = FeatureStore(folder, trunk), trial_sample(material, seed)
+    weights = [chosen.trial.closeness_weight]  # so that its statistics have the scale of the ensemble's
+    tried = trial.of(features.of(sample.frames, trunk.taps_used), sample.labels, folds, seed, weights)
+    log.info("as a scout, %s at %d×%d: %s", offer.published.name, *trunk.size[::-1], tried)
+    return Student(offer, Candidate(material, features, layers, tried), _lookalike_ranks(tried, chosen.trial), old)
 
 
 def _lookalike_ranks(own: trial.Trial, of_backbone: trial.Trial) -> list[float]:

@@ -37,9 +37,8 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
         guarding = guards.taken_from(old, folder, training.frames)
     else:
         guarding = guards.train(folder, recipe, material, is_lesson)
-    if old:
-        (graph,) = next(tier.graphs for tier in old.manifest.tiers if tier.kind == "trunk")
-        stored_trunk = earlier.copied(old, graph, folder)
+    if old and old.manifest.trunk:
+        stored_trunk = earlier.copied(old, old.manifest.trunk, folder)
     else:
         log.info("exporting to ONNX")
         trunk.taps_used = LAYERS[chosen.layers]
@@ -67,7 +66,7 @@ def train(folder: Path, recipe: Recipe, published: Published, chosen: Candidate,
     )
     known, unseen, of_scout = material.calibration, None, None
     if frozen := student.chosen_for(folder, recipe, published, chosen, old):
-        manifest, of_scout = frozen.added_to(manifest, folder, folds, recipe.seed)
+        manifest, of_scout = frozen.added_to(Bundle(folder, manifest), folds, recipe.seed)
     if scores:
         rows = np.flatnonzero(folds[: len(material.calibration)] >= 0)
         known = training.take(rows)

@@ -80,6 +80,7 @@ def _course(manifest: Manifest, settings: ScoutSettings) -> Course:
     if settings.student == "none" or (settings.student == "auto" and max(sides) <= scratch.LONGEST_SIDE_PX):
         return scratch.course(manifest, settings, Augmentation())
     published = student.fetch(settings)
+    log.info("the scout builds on %s (licence %s)", published.name, published.licence)
     scale = min(1, _STUDENT_SIDE_PX / np.sqrt(np.prod(sides)))
     trunk = next(trunks(published, (round(scale * sides[0]), round(scale * sides[1]))))
     parameters, features = list(trunk.parameters()), sum(trunk.tap_sizes)

@@ -14,12 +14,11 @@ from torch.nn import functional
 
 from vedette.data import confusers, faults, lookalikes, thumbnails
 from vedette.data.datasets import Dataset
-from vedette.export.passes.rewrites import area_weights
 from vedette.images import Pixels
 from vedette.progress import progress
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.runtime.cascade.fusion import summarise
-from vedette.training.augment import augment
+from vedette.training.augment import augment, shrunk
 from vedette.training.loop import as_pixels, draw, fetch
 from vedette.training.recipe import Augmentation
 
@@ -140,19 +139,11 @@ def _labelled(
     for start in range(0, count, step):
         pixels, rows = make(min(step, count - start)), slice(start, start + step)
         fused = teacher.ensemble.fusion(teacher.score(_as_frames(pixels).numpy())[1])
-        lessons.frames[rows] = _as_frames(_shrunk(pixels, size))
+        lessons.frames[rows] = _as_frames(shrunk(pixels, size))
         lessons.logits[rows] = torch.from_numpy(fused.logits)
         lessons.statistics[rows] = torch.from_numpy(summarise(fused)[1])
         on_frames(len(pixels))
     return lessons
-
-
-def _shrunk(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """By area, as the engine will."""
-    if pixels.shape[2:] == size:
-        return pixels
-    down, across = (torch.from_numpy(area_weights(old, new)) for old, new in zip(pixels.shape[2:], size, strict=True))
-    return down @ pixels @ across.T
 
 
 def _as_bright_as(model: Tensor, pixels: Tensor) -> Tensor:
