@@ -74,8 +74,8 @@ def fed_from(model: onnx.ModelProto, frame_shape: FrameShape) -> onnx.ModelProto
     if dtype != np.uint8 or row == frame_shape:
         return model
     graph = graphs.editable(model)
-    casts = graph.inputs[0].consumers()
-    if row[2:] != frame_shape[2:] or any(cast.op_type != "Cast" for cast in casts):
+    readers = graph.inputs[0].consumers()
+    if row[2:] != frame_shape[2:] or any(reader.op_type not in ("Cast", "Shape") for reader in readers):
         raise BundleError(f"a graph takes frames of {row}, which cannot be made from the bundle's {frame_shape}")
     build = graphs.Builder.taking(graphs.INPUT_NAME, ir.DataType.UINT8, frame_shape, RESIZE_PREFIX)
     planes = build("Transpose", build("Cast", build.graph.inputs[0], to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
