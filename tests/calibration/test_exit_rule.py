@@ -17,6 +17,14 @@ def votes(rng, count, noise=(1,) * MEMBERS):
     return Votes(table[..., :3], table[..., 3], table[..., 4])
 
 
+def demands(thresholds, budget):
+    """With nearby thresholds a little to either side."""
+    last, least = list(thresholds.items())[-1]
+    return exit_rule.Demands(
+        thresholds, [thresholds | {last: least + gap} for gap in np.linspace(-0.1, 0.1, 9)], budget
+    )
+
+
 def answers(statistics, labels, thresholds):
     scores = scores_of(statistics)
     return np.where(np.all([scores[name] >= least for name, least in thresholds.items()], axis=0), labels, -1)
@@ -25,7 +33,7 @@ def answers(statistics, labels, thresholds):
 @pytest.mark.parametrize("thresholds", [{"magnitude": 25, "familiarity": -0.4}, {"confidence": 0.8}])
 def test_new_frames_leave_early_within_the_budget(thresholds):
     rng = np.random.default_rng(0)
-    rule = exit_rule.fit(Prefixes.of(votes(rng, 8000)), None, thresholds, thresholds, budget=0.002)
+    rule = exit_rule.fit(Prefixes.of(votes(rng, 8000)), None, demands(thresholds, 0.002))
     new = votes(rng, 30_000)
     new.magnitudes[:1000] -= 45
     new.closeness[:1000] -= 2
@@ -50,7 +58,7 @@ def test_few_frames_make_it_more_careful_and_keep_the_budget():
     changed = []
     for _ in range(20):
         early_exit = EarlyExit(
-            exit_rule.fit(Prefixes.of(votes(rng, 100)), None, thresholds, thresholds, 0.002), thresholds
+            exit_rule.fit(Prefixes.of(votes(rng, 100)), None, demands(thresholds, 0.002)), thresholds
         )
         differs = [
             early_exit.settled(new.statistics[row], row + 1)
@@ -59,6 +67,21 @@ def test_few_frames_make_it_more_careful_and_keep_the_budget():
         ]
         changed.append(np.any(differs, axis=0).mean())
     assert max(changed) <= 0.002
+
+
+def test_over_many_calibrations_it_uses_much_of_the_budget_and_no_more():
+    rng, thresholds, budget = np.random.default_rng(3), {"familiarity": 0.1}, 0.005
+    new = Prefixes.of(votes(rng, 20_000, (1,) * 4))
+    final, changed = answers(new.statistics[-1], new.labels[-1], thresholds), []
+    for _ in range(30):
+        rule = exit_rule.fit(Prefixes.of(votes(rng, 2000, (1,) * 4)), None, demands(thresholds, budget))
+        decided = final.copy()
+        for row in (2, 1, 0):
+            leaves = EarlyExit(rule, thresholds).settled(new.statistics[row], row + 1)
+            decided[leaves] = answers(new.statistics[row], new.labels[row], thresholds)[leaves]
+        changed.append((decided != final).mean())
+    assert 0.4 * budget < np.mean(changed) < budget
+    assert np.quantile(changed, 0.8) < budget
 
 
 def test_steady_members_go_first():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.calibration.test_exit_rule import answers, votes
+from tests.calibration.test_exit_rule import answers, demands, votes
 from vedette.calibration import scout_rule
 from vedette.calibration.evidence import Prefixes, Scored
 from vedette.runtime.cascade.early_exit import EarlyExit
@@ -44,7 +44,7 @@ def served(rules, frames):
 def test_the_scout_and_the_members_share_the_budget_and_one_cut(always_runs, overstatement):
     rng = np.random.default_rng(0)
     known, new = scored(rng, 8000, overstatement), scored(rng, 40_000, overstatement)
-    rules = scout_rule.fit(known, None, THRESHOLDS, THRESHOLDS, BUDGET, always_runs)
+    rules = scout_rule.fit(known, None, demands(THRESHOLDS, BUDGET), always_runs)
     assert bool(rules.members.scout_weights) == always_runs
     decided, used = served(rules, new)
     assert 0 < (decided != new.card.answers(THRESHOLDS)).mean() <= BUDGET
@@ -54,9 +54,19 @@ def test_the_scout_and_the_members_share_the_budget_and_one_cut(always_runs, ove
     assert lost.sum() <= 1  # the frame that set the limit lies on it
 
 
+def test_the_scout_accepts_no_frame_that_ranks_among_the_lookalikes():
+    known = scored(np.random.default_rng(2), 4000)
+    known.card.estimates["spreads"] = known.card.estimates["spreads"].mean(axis=0)
+    ranks = np.linspace(0, 0.7, 200).tolist()
+    rules = scout_rule.fit(known, None, demands(THRESHOLDS, BUDGET), False, ranks)
+    decided, used = served(rules, known)
+    rank_of_frame = known.card.estimates["statistics"][:, 2].argsort().argsort() / 4000
+    assert rank_of_frame[(used == 0) & (decided >= 0)].min() == pytest.approx(0.7, abs=0.01)
+
+
 def test_a_scout_that_was_tried_on_too_few_frames_settles_none():
     known = scored(np.random.default_rng(1), 500)
     known.card.estimates["statistics"][scout_rule.FEWEST_FRAMES - 1 :] = np.nan
-    rules = scout_rule.fit(known, None, THRESHOLDS, THRESHOLDS, BUDGET, False)
+    rules = scout_rule.fit(known, None, demands(THRESHOLDS, BUDGET), False)
     assert rules.scout is None
     assert rules.members.budget == BUDGET

@@ -16,6 +16,8 @@ from vedette.runtime.cascade.outcome import Thresholds, passes
 
 _DEFAULT_BUDGET, BUDGET_ON_PHOTOS = 0.002, 0.005
 _FEWEST_SIGMAS = 1.5
+# Of the budget. The least is for frames unlike the calibration's; past the most, `_fewest_sigmas` takes over.
+_SHARE_IN_HAND = 0.25, 0.5
 _AMPLE_CHANGES = 2  # frames × budget: with this many allowed, the frames can show where the limit lies
 
 Table = NDArray[np.float64]
@@ -52,6 +54,10 @@ class Trial(NamedTuple):
         same_answer = kept & (labels[:-1] == labels[-1])
         return np.where(same_answer, 0, clearance).max(axis=0), np.where(kept, shortfall, 0).max(axis=0)
 
+    def sigmas_to_reject(self, thresholds: Thresholds) -> float:
+        """No known frame that the whole ensemble keeps may be rejected early, which costs the promise one more cut."""
+        return float(self.sigmas_needed(thresholds)[1].max(initial=0))
+
 
 def default_budget(manifest: Manifest) -> float:
     """A scout on a backbone is tried on some hundreds of photos, which cannot vouch for less."""
@@ -87,7 +93,8 @@ def spreads_of(prefixes: Prefixes) -> Table:
 
 def described(trial: Trial, demands: Demands, accept_sigmas: float, reject_sigmas: float) -> ExitRule:
     clearance, shortfall = trial.distances(demands.thresholds)
-    unsettled = np.logical_and.accumulate((clearance <= accept_sigmas) & (shortfall <= reject_sigmas)).mean(axis=1)
+    stays = np.logical_and.accumulate((clearance <= accept_sigmas) & (shortfall <= reject_sigmas))
+    unsettled = stays.sum(axis=1) / max(1, stays.shape[1])
     spreads = [tuple(row) for row in trial.spreads[:, 0].tolist()]
     return ExitRule(demands.budget, accept_sigmas, reject_sigmas, spreads, unsettled.tolist())
 
@@ -104,8 +111,7 @@ def fit_sigmas(known: Trial, unknown: Trial | None, demands: Demands, least: flo
     accept_sigmas = max(
         least, _fewest_sigmas(known, demands.budget), *(_enough(each, demands.budget) for each in needs)
     )
-    # No known frame that the whole ensemble keeps may be rejected early, which costs the promise one more cut.
-    return accept_sigmas, max(accept_sigmas, float(known.sigmas_needed(demands.thresholds)[1].max()))
+    return accept_sigmas, max(accept_sigmas, known.sigmas_to_reject(demands.thresholds))
 
 
 def _fewest_sigmas(known: Trial, budget: float) -> float:
@@ -124,14 +130,14 @@ def _fewest_sigmas(known: Trial, budget: float) -> float:
 def _enough(needs: Table, budget: float) -> float:
     """The fewest σ that leave at most `budget` of `needs` [thresholds, frames] unmet on new frames, or else the most.
 
-    This is conformal risk control (Angelopoulos et al. 2022), which holds back one frame's worth of changes. Where the
-    standard deviation of their sum is more, that is held back instead; but never over half of what is allowed, since
-    `_fewest_sigmas` looks after so few frames.
+    This is conformal risk control (Angelopoulos et al. 2022), which holds back one frame's worth of changes, or here
+    the standard deviation of their sum if that is more.
     """
     candidates, allowed = np.unique(needs), budget * (needs.shape[1] + 1)
 
     def is_enough(sigmas: float) -> bool:
         changes = (needs > sigmas).mean(axis=0)
-        return changes.sum() + min(max(1, np.linalg.norm(changes)), allowed / 2) <= allowed
+        in_hand = np.clip(max(1, np.linalg.norm(changes)) / allowed, *_SHARE_IN_HAND)
+        return bool(changes.sum() <= (1 - in_hand) * allowed)
 
     return float(candidates[bisect.bisect_left(candidates, True, hi=len(candidates) - 1, key=is_enough)])

@@ -37,46 +37,47 @@ def fit(
     """
     tried = _tried(known)
     if len(tried.card.labels) < FEWEST_FRAMES:
-        of_unknown = unknown.prefixes if unknown else None
-        return Rules(None, exit_rule.fit(known.prefixes, of_unknown, demands) if known.prefixes else None)
+        others = unknown.prefixes if unknown else None
+        return Rules(None, exit_rule.fit(known.prefixes, others, demands) if known.prefixes else None)
     line = _line(tried.card, demands.budget)
-    # The members' errors are measured on the frames that will reach them.
-    goes_on = np.flatnonzero(~Settler(line, demands.thresholds)(_estimates(tried.card))[1])
-    is_helped = always_runs and len(goes_on) >= FEWEST_FRAMES
-    arriving = tried.take(goes_on) if is_helped else known
+    is_helped = always_runs and len(_passed_on(line, tried, demands).card.labels) >= FEWEST_FRAMES
+    arriving = _passed_on(line, tried, demands) if is_helped else known  # the members' errors are measured on these
     weights = _blending(arriving) if is_helped and known.prefixes else None
     spreads = exit_rule.spreads_of(_blended(arriving, weights)) if known.prefixes else None
 
-    def trial(scored: Scored) -> Trial:
-        estimates = _estimates(scored.card)
-        own, own_spreads = estimates["statistics"] * line.slopes + line.offsets, estimates["spreads"] * line.widenings
-        later = Prefixes(scored.card.labels[None], _final(scored.card)[None])
-        all_spreads = own_spreads[None]
-        if spreads is not None:
-            later = _blended(scored, weights)
-            all_spreads = np.r_[all_spreads, np.broadcast_to(spreads, (len(spreads), *own.shape))]
-        labels, statistics = np.r_[estimates["label"][None], later.labels], np.r_[own[None], later.statistics]
-        return Trial(Prefixes(labels, statistics), all_spreads)
-
-    of_known = trial(tried)
+    of_known = _trial(tried, line, weights, spreads)
+    of_unknown = _trial(_tried(unknown), line, weights, spreads) if unknown else None
     least = _above_lookalikes(of_known, lookalike_ranks, demands) if lookalike_ranks else 0
-    sigmas = exit_rule.fit_sigmas(of_known, trial(_tried(unknown)) if unknown else None, demands, least)
-    scout = _described(replace(line, accept_sigmas=sigmas[0], reject_sigmas=sigmas[1]), tried.card, demands.thresholds)
-    if spreads is None:
-        return Rules(scout, None)
-    if weights is None:
-        of_members = Trial(_blended(known, None), spreads)  # with the frames that taught the scout
-        reject_sigmas = max(sigmas[1], float(of_members.sigmas_needed(demands.thresholds)[1].max()))
-        members = exit_rule.described(of_members, demands, sigmas[0], reject_sigmas)
-        return Rules(replace(scout, reject_sigmas=reject_sigmas), members)
-    passed_on = tried.take(np.flatnonzero(~Settler(scout, demands.thresholds)(_estimates(tried.card))[1]))
-    members = exit_rule.described(Trial(_blended(passed_on, weights), spreads), demands, *sigmas)
-    return Rules(scout, replace(members, scout_weights=[_triple(row) for row in weights]))
+    accept_sigmas, reject_sigmas = exit_rule.fit_sigmas(of_known, of_unknown, demands, least)
+    scout, members = replace(line, accept_sigmas=accept_sigmas, reject_sigmas=reject_sigmas), None
+    if spreads is not None:
+        # Without its help they meet every frame, and so those too that taught it.
+        of_members = Trial(_blended(_passed_on(scout, tried, demands) if is_helped else known, weights), spreads)
+        scout = replace(scout, reject_sigmas=max(reject_sigmas, of_members.sigmas_to_reject(demands.thresholds)))
+        members = exit_rule.described(of_members, demands, accept_sigmas, scout.reject_sigmas)
+        members = members if weights is None else replace(members, scout_weights=list(map(_triple, weights)))
+    return Rules(_described(scout, tried.card, demands.thresholds), members)
 
 
 def share_above_lookalikes(lookalike_ranks: Sequence[float], budget: float) -> float:
     """Of the known frames: those that the scout finds more familiar than all but `budget` of the look-alikes."""
     return 1 - float(np.quantile(lookalike_ranks, 1 - budget))
+
+
+def _trial(scored: Scored, line: ScoutRule, weights: Table | None, spreads: Table | None) -> Trial:
+    """The scout's answers, then the members' early ones if they have `spreads`, and last the whole ensemble's."""
+    estimates = _estimates(scored.card)
+    own, all_spreads = estimates["statistics"] * line.slopes + line.offsets, estimates["spreads"][None] * line.widenings
+    later = Prefixes(scored.card.labels[None], _final(scored.card)[None])
+    if spreads is not None:
+        later = _blended(scored, weights)
+        all_spreads = np.r_[all_spreads, np.broadcast_to(spreads, (len(spreads), *own.shape))]
+    labels, statistics = np.r_[estimates["label"][None], later.labels], np.r_[own[None], later.statistics]
+    return Trial(Prefixes(labels, statistics), all_spreads)
+
+
+def _passed_on(rule: ScoutRule, scored: Scored, demands: Demands) -> Scored:
+    return scored.take(np.flatnonzero(~Settler(rule, demands.thresholds)(_estimates(scored.card))[1]))
 
 
 def _above_lookalikes(trial: Trial, lookalike_ranks: Sequence[float], demands: Demands) -> float:
