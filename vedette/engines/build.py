@@ -13,7 +13,7 @@ from vedette.bundle import Bundle, Ranges
 from vedette.engines import cache, precisions, reference, scout_worth
 from vedette.errors import BackendUnavailableError, EngineError, InputError
 from vedette.runtime import backends
-from vedette.runtime.backends.base import EngineOptions, Precision
+from vedette.runtime.backends.base import SMALL_FRAME_PIXELS, EngineOptions, Precision
 from vedette.runtime.cascade.cascade import Cascade
 from vedette.storage import read_cached, write_cached
 
@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 _BATCH_PIXELS = {False: 128 * 32 * 32, True: 256 * 64 * 64}  # a CPU wants a batch that fits its cache; a GPU, work
 _BATCH_LIMITS = {False: (8, 128), True: (16, 256)}
-_SCOUTED_BATCHES = 4  # so that the frames which a scout passes on still make a batch
+# So that the frames which a scout passes on still pay for fetching the members' weights. By whether frames are small.
+_SCOUTED_BATCHES, _MOST_SCOUTED = {True: 16, False: 4}, 1024
 
 
 def load(
@@ -134,7 +135,9 @@ class _Trial:
 
 
 def _default_batch(bundle: Bundle, on_gpu: bool) -> int:
-    frame = bundle.manifest.frame
+    pixels = bundle.manifest.frame.height * bundle.manifest.frame.width
     least, most = _BATCH_LIMITS[on_gpu]
-    frames = min(most, max(least, _BATCH_PIXELS[on_gpu] // (frame.height * frame.width)))
-    return frames * _SCOUTED_BATCHES if bundle.manifest.scout and not on_gpu else frames
+    frames = min(most, max(least, _BATCH_PIXELS[on_gpu] // pixels))
+    if on_gpu or not bundle.manifest.scout:
+        return frames
+    return min(_MOST_SCOUTED, frames * _SCOUTED_BATCHES[pixels <= SMALL_FRAME_PIXELS])

@@ -23,6 +23,7 @@ StageCost = Callable[[int, float], float]
 
 _PROBE_MEMBERS = 8
 _PROBE_FRAMES = 1, 4, 16
+_MIDDLING_BATCH = 32
 _UNKNOWN_UNSETTLED = 0.01  # beyond the known frames that calibration saw go on
 
 
@@ -63,13 +64,14 @@ def _time_stage(graph: bytes, backend: Backend, sizes: list[int]) -> list[float]
     run = probe(graph, backend)
 
     def best_seconds(frames: int) -> float:
-        return min(timeit.repeat(lambda: summarise(Votes(*run(frames)).mean()), number=1, repeat=8))
+        repeats = 8 if frames <= _PROBE_FRAMES[-1] else 3
+        return min(timeit.repeat(lambda: summarise(Votes(*run(frames)).mean()), number=1, repeat=repeats))
 
     return [best_seconds(size) for size in sizes]
 
 
 def cheapest_boundaries(unsettled: Sequence[float], cost: StageCost, max_batch: int, arriving: float = 1) -> list[int]:
-    """Minimises the expected time, with a lone frame's latency and a full batch's throughput counting equally.
+    """Minimises the expected time, with a lone frame, a middling batch and a full one counting equally.
 
     `arriving` is the share of frames that a scout passes on, of which `unsettled` are shares.
     """
@@ -78,7 +80,7 @@ def cheapest_boundaries(unsettled: Sequence[float], cost: StageCost, max_batch: 
 
     def expected(start: int, stop: int) -> float:
         total = 0.0
-        for batch in (1, max_batch):
+        for batch in (1, min(_MIDDLING_BATCH, max_batch), max_batch):
             runs_at_all = 1 - (1 - reaching[start]) ** batch
             total += runs_at_all * cost(stop - start, batch * reaching[start] / runs_at_all) / cost(1, batch)
         return total

@@ -34,8 +34,8 @@ _SHORT_CHUNK, _LONG_CHUNK = 4, 16
 # A graph's bytes times its pixels; a narrow member on 32×32 frames is 3e9. Above this, even one frame is worth several
 # threads.
 _LARGE_WORK = 2e10
-# Of a frame's share of a chunk: where it is large enough to keep every core busy, and where it is not.
-_LONE_FRAME_COST = {True: 1.3, False: 1.7}
+_LONE_FRAME_COST = 1.3  # of its share of a full batch, where a frame is large enough to keep every core busy
+_MOST_LONE_SMALL_FRAMES = 2  # each costs about half of a short chunk
 
 
 class _Model(msgspec.Struct):
@@ -116,28 +116,28 @@ class _ChunkedEngine:
             on_streams, on_this_thread = self._schedules.get(count) or self._schedule(count)
             for request in on_streams:
                 request.start_async()
-            for request in on_this_thread:
-                request.infer(share_outputs=True)
             for request in reversed(on_streams):  # the last first, so that this thread wakes once
                 request.wait()
+            for request in on_this_thread:
+                request.infer(share_outputs=True)
         except RuntimeError as error:
             raise EngineError(f"OpenVINO failed to run an engine: {error}") from error
         return [output[:count] for output in self._outputs]
 
     def _schedule(self, count: int) -> tuple[list[Any], list[Any]]:
-        """Long chunks for as many whole rounds as there are, of one for each stream. Then short ones, and last single
-        frames, where those cost less than padding."""
-        streams, fills_cores = self._plan.settings["NUM_STREAMS"], self._plan.fills_cores
-        chunks, start = [], 0
-        for model in range(len(self._models) - 1, 0, -1):
-            size, is_short = self._sizes[model], model == 1
-            unit = size if is_short and not fills_cores else size * streams
-            rest = (count - start) % unit
-            stop = count if is_short and rest * _LONE_FRAME_COST[fills_cores] > unit else count - rest
-            chunks += [self._request(model, row) for row in range(start, stop, size)]
-            start = stop
-        lone = [self._request(0, row) for row in range(start, count)]
-        self._schedules[count] = ([], chunks) if len(chunks) == 1 and not lone else (chunks, lone)
+        """Long chunks for as many whole rounds as there are, of one for each stream. The rest goes in short chunks, or
+        frame by frame where padding would cost more."""
+        one_round = self._sizes[-1] * self._plan.settings["NUM_STREAMS"]
+        in_rounds = count - count % one_round
+        if self._plan.fills_cores:
+            is_lone = (count - in_rounds) * _LONE_FRAME_COST <= one_round
+        else:
+            is_lone = count <= _MOST_LONE_SMALL_FRAMES
+        chunks = [self._request(len(self._sizes) - 1, row) for row in range(0, in_rounds, self._sizes[-1])]
+        lone = [self._request(0, row) for row in range(in_rounds, count) if is_lone]
+        if not is_lone:
+            chunks += [self._request(1, row) for row in range(in_rounds, count, self._sizes[1])]
+        self._schedules[count] = ([], chunks + lone) if len(chunks) == 1 else (chunks, lone)
         return self._schedules[count]
 
     def _request(self, index: int, start: int) -> Any:
