@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("protocols", nargs="+", choices=PROTOCOLS)
     parser.add_argument("--bundles", type=Path, help="a folder with a bundle for each protocol, in place of WORK")
-    parser.add_argument("--plain", type=Path, help="the same, of bundles with those members and separate guards")
+    parser.add_argument("--plain", type=Path, help="the same, with separate guards and at least those members")
     parser.add_argument("--plot", type=Path, help="a PNG of speed against quality")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each side's turn")
     step = parser.add_mutually_exclusive_group()

@@ -20,11 +20,14 @@ def draw(points_by_protocol: dict[str, list[Point]], path: Path) -> None:
             for (precision, guards), family in groupby(
                 peers, lambda p: (p.peer.design.precision, p.peer.design.guards)
             ):
-                places = [(point.frames_per_s, getattr(point.quality, measure)) for point in family]
+                places = {
+                    len(point.peer.design.members): (point.frames_per_s, getattr(point.quality, measure))
+                    for point in family
+                }
                 style = {"color": "#d9541e" if precision == NNCF else "#1f77b4", "linestyle": "-" if guards else "--"}
                 label = f"{precision}, {'guards' if guards else 'no guards'}"
-                axes.plot(*zip(*places, strict=True), marker=".", label=label, **style)
-                for count, place in enumerate(places, 1):
+                axes.plot(*zip(*places.values(), strict=True), marker=".", label=label, **style)
+                for count, place in places.items():
                     axes.annotate(str(count), place, (3, 3), textcoords="offset points", size=7, color=style["color"])
             axes.plot(ours.frames_per_s, level, "k*", markersize=13, label="Vedette")
             axes.set(title=name, xlabel="frames/s", xlim=0, ylabel="AUROC" if measure == "auroc" else measure)

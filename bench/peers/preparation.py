@@ -35,6 +35,7 @@ ACCURACY_MARGIN, AUROC_MARGIN = 0.001, 0.002
 TIMED_FRAMES = 4096
 _NNCF_FRAMES = 300  # its default
 _SCORING_BATCH = 256
+_MEMBER_COUNTS = 1, 2, 3, 4, 5, 6, 8, 12, 25
 
 Result = TypeVar("Result")
 
@@ -63,14 +64,14 @@ class Peer(msgspec.Struct):
 
 
 class Study:
-    """One protocol. The peers' networks are those of `plain`: the bundle, or its like with separate guards."""
+    """One protocol. The peers' networks are those of `plain`, which has separate guards and may have more members."""
 
     def __init__(self, name: str, data: Path, work: Path, bundle: Bundle, plain: Bundle) -> None:
         self.name, self.bundle, self._plain = name, bundle, plain
         self._data, self._work, self._protocol = data, work, PROTOCOLS[name]
         self.backbone = bundle.manifest.trunk
-        if not self.backbone and set(plain.manifest.members) != set(bundle.manifest.members):
-            raise SystemExit(f"{plain.folder} has other members than {bundle.folder}")
+        if not self.backbone and not set(plain.manifest.members) >= set(bundle.manifest.members):
+            raise SystemExit(f"{plain.folder} lacks members of {bundle.folder}")
         if not (self.backbone or (plain.manifest.autoencoder and plain.manifest.gate)):
             raise SystemExit(f"{plain.folder} has no separate guards for the peers; see --plain")
         self._known, self._unknown = self._protocol.test_frames(data, work, bundle.manifest)
@@ -91,7 +92,7 @@ class Study:
     def peers(self) -> list[Peer]:
         if self.backbone:
             return [Peer(Design(each, (), (self._model(self.backbone, each),), None), None) for each in (FP32, NNCF)]
-        name = f"{self.name}.{self._plain.id}.{self.bundle.calibration.keep}.peers.json"
+        name = f"{self.name}.{self._plain.id}.{self.bundle.id}.peers.json"
         return self._cached(name, list[Peer], lambda: [*self._score_peers(NNCF), *self._score_peers(OUR_INT8)])
 
     def _cached(self, name: str, kind: type[Result], make: Callable[[], Result]) -> Result:
@@ -138,11 +139,12 @@ class Study:
         """Each sets its own thresholds by Vedette's rule, at the bundle's keep."""
         manifest, held_out = self._plain.manifest, self._held_out
         guards = tuple(self._model(each, precision) for each in (manifest.autoencoder, manifest.gate))
-        members = tuple(self._model(each, precision) for each in manifest.members)
+        stored = dict.fromkeys([*self.bundle.manifest.members, *manifest.members])  # ours first, in our order
+        members = tuple(self._model(each, precision) for each in stored)
         frames, tested = np.concatenate([self._frames, held_out.frames]), len(self._frames)
         guarding = {"ssim": similarity(_outputs(guards[0], frames)), "gate": _outputs(guards[1], frames)[0]}
         votes, peers = [_outputs(each, frames) for each in members], []
-        for count in range(1, len(members) + 1):
+        for count in sorted({min(each, len(members)) for each in _MEMBER_COUNTS}):
             labels, scores = verdicts(votes[:count])
             test = {check: values[:tested] for check, values in (guarding | scores).items()}
             calibration = {check: values[tested:] for check, values in (guarding | scores).items()}

@@ -8,6 +8,7 @@ class as a look-alike.
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from vedette.bundle import SCOUT, Bundle, Manifest, StoredFile, TierSpec, store
 from vedette.calibration import fit, scout_rule
 from vedette.calibration.exit_rule import BUDGET_ON_PHOTOS
 from vedette.calibration.held_out import HeldOut
+from vedette.errors import InputError
 from vedette.export import graphs
 from vedette.export.models import hub
 from vedette.export.models.from_torch import TrunkGraph, to_onnx
@@ -37,10 +39,10 @@ from vedette.training.recipe import Recipe, ScoutSettings
 log = logging.getLogger(__name__)
 
 DEFAULT_STUDENT = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
-_SMALLER_SIDE = 0.625  # of the backbone's frames. At a half, a third fewer flowers were settled
+_SMALLER_SIDE = 0.625  # of the backbone's frames. Chosen on held-out flowers and steel defects
 _SMALL_NETWORK_BYTES = 16e6
 _FEWEST_IMAGES = 200
-_MOST_COST = 0.85
+_LEAST_SAVING = 0.15  # of the backbone's time
 
 
 class Offer(NamedTuple):
@@ -99,14 +101,26 @@ def chosen_for(
         return None
     best = None
     for offer in _offers(settings, backbone, chosen.features.trunk.size, before.name if before else None):
-        if not best or offer.cost < best.cost - (1 - _MOST_COST):
-            tried = _tried(offer, folder, recipe.seed, chosen, old if before else None)
-            best = min(best or tried, tried, key=lambda each: each.cost)
-    if not best or (best.cost > _MOST_COST and not settings.enabled):
+        if not best or offer.cost < best.cost - _LEAST_SAVING:
+            with _doing_without(unless=settings.student != "auto"):
+                tried = _tried(offer, folder, recipe.seed, chosen, old if before else None)
+                best = min(best or tried, tried, key=lambda each: each.cost)
+    if not best or (best.cost > 1 - _LEAST_SAVING and not settings.enabled):
         log.info("doing without a scout, which would save too little")
         return None
     log.info("the scout builds on %s (licence %s)", best.offer.published.name, best.offer.published.licence)
     return best
+
+
+@contextmanager
+def _doing_without(unless: bool) -> Iterator[None]:
+    """A network that cannot be fetched, or does not run at its size, only stops a training that named it."""
+    try:
+        yield
+    except InputError as error:
+        if unless:
+            raise
+        log.info("not trying one of the networks for a scout: %s", error)
 
 
 def _offers(
@@ -116,13 +130,10 @@ def _offers(
     is_named, is_own = settings.student != "auto", name_before == credit(backbone, "").name
     wants_small = not Path(backbone.name).is_dir() and backbone.weight_bytes > 2 * _SMALL_NETWORK_BYTES
     if is_named or (wants_small and not is_own):
-        try:
+        small = None
+        with _doing_without(unless=is_named):
             small = fetch(settings)
-            yield Offer(small, size, small.weight_bytes / backbone.weight_bytes)
-        except hub.HubUnreachableError as error:
-            if is_named:
-                raise
-            log.info("%s with `scout.student` in a recipe, if the scout is to try it", error)
+        yield from [Offer(small, size, small.weight_bytes / backbone.weight_bytes)] if small else []
     if not is_named and (is_own or not name_before):
         yield Offer(backbone, (round(_SMALLER_SIDE * size[0]), round(_SMALLER_SIDE * size[1])), _SMALLER_SIDE**2)
 
