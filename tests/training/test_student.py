@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
@@ -6,9 +7,12 @@ from msgspec.structs import replace
 
 import vedette
 from tests.training.test_pretrained import TINTS, cloth, save_classes, timm_folder
+from vedette.bundle import Bundle
 from vedette.calibration.evidence import Evidence
 from vedette.export.models import hub
 from vedette.training.pretrained import student
+from vedette.training.pretrained.features import FeatureStore
+from vedette.training.pretrained.trunk import trunks
 from vedette.training.recipe import MemberSettings, Recipe, ScoutSettings, WatchdogSettings
 from vedette.training.train import train
 
@@ -68,12 +72,22 @@ def test_a_new_class_keeps_the_scout_s_network_and_is_settled_too(trained, work,
     assert sum(each.label == "yellow" and not each.members for each in decisions) > 20
 
 
-def test_a_named_student_is_used(work, recipe, tmp_path):
+def test_a_named_student_takes_over_from_the_old_bundle_s(trained, work, recipe, tmp_path):
     settings = ScoutSettings(enabled=True, student=str(timm_folder(tmp_path / "small", "test_byobnet")))
-    bundle = train(work / "data", tmp_path / "bundle", replace(recipe, scout=settings))
+    old = Bundle.open(shutil.copytree(trained.folder, tmp_path / "old"))
+    tried_before = next(trunks(hub.fetch(settings.student), (64, 64)))
+    FeatureStore(old.folder, tried_before).of(cloth(YELLOW, 2, seed=0, side_px=64), (0,))
+    bundle = train(work / "data", tmp_path / "bundle", replace(recipe, scout=settings), old=old)
     assert bundle.manifest.student.name == "small"
     assert train(work / "data", bundle.folder, replace(recipe, scout=settings)).id == bundle.id
     assert_settles_like_the_ensemble(bundle)
+
+
+def test_the_old_bundle_s_student_is_the_only_offer(work, monkeypatch):
+    backbone = hub.fetch(work / "backbone")
+    monkeypatch.setattr(hub, "fetch", lambda name: dataclasses.replace(backbone, name=name))
+    offers = student._offers(ScoutSettings(), backbone, (112, 112), "timm/other")
+    assert [offer.published.name for offer in offers] == ["timm/other"]
 
 
 def test_offline_only_the_backbone_is_on_offer(work, monkeypatch):

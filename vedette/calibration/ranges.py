@@ -55,7 +55,8 @@ def of_graph(
     """
     model = network(bundle, stored)
     layers = _Layers(model)
-    by_channel = by_channel or layers.have_uneven_channels or (len(tier.graphs) == 1 and layers.take_large_frames)
+    is_one_of_several = tier.kind == "ensemble" and len(tier.graphs) > 1
+    by_channel = by_channel or layers.have_uneven_channels or (layers.take_large_frames and not is_one_of_several)
     chosen = layers.over_many_places() if by_channel else layers.convolutions()
     left = {layer.input[0] for layer in int8.weighted_layers(model)} - {layer.input[0] for layer in chosen}
     names = [name for name in int8.paired_inputs(model, chosen, _EVERY_PAIR) if name not in left]

@@ -103,7 +103,7 @@ def chosen_for(
     for offer in _offers(settings, backbone, chosen.features.trunk.size, before.name if before else None):
         if not best or offer.cost < best.cost - _LEAST_SAVING:
             with _doing_without(unless=settings.student != "auto"):
-                tried = _tried(offer, folder, recipe.seed, chosen, old if before else None)
+                tried = _tried(offer, folder, recipe.seed, chosen, old)
                 best = min(best or tried, tried, key=lambda each: each.cost)
     if not best or (best.cost > 1 - _LEAST_SAVING and not settings.enabled):
         log.info("doing without a scout, which would save too little")
@@ -129,12 +129,13 @@ def _offers(
     """Unless it is named, no small network is downloaded for a backbone that is a folder, or is small itself."""
     is_named, is_own = settings.student != "auto", name_before == credit(backbone, "").name
     wants_small = not Path(backbone.name).is_dir() and backbone.weight_bytes > 2 * _SMALL_NETWORK_BYTES
-    if is_named or (wants_small and not is_own):
-        small = None
+    small = None
+    if is_named or (not is_own if name_before else wants_small):
         with _doing_without(unless=is_named):
-            small = fetch(settings)
-        yield from [Offer(small, size, small.weight_bytes / backbone.weight_bytes)] if small else []
-    if not is_named and (is_own or not name_before):
+            small = hub.fetch(name_before) if name_before and not is_named else fetch(settings)
+    if small:
+        yield Offer(small, size, small.weight_bytes / backbone.weight_bytes)
+    if not (is_named or (small and name_before)):
         yield Offer(backbone, (round(_SMALLER_SIDE * size[0]), round(_SMALLER_SIDE * size[1])), _SMALLER_SIDE**2)
 
 
@@ -146,7 +147,8 @@ def _tried(offer: Offer, folder: Path, seed: int, chosen: Candidate, old: Bundle
     # A MobileNet's embedding would add half to its time.
     layers = chosen.layers if is_own else "maps" if any(trunk.tap_sizes[:-1]) else "all"
     trunk.taps_used = LAYERS[layers]
-    old = old if old and earlier.take_features(old, folder, trunk) else None
+    has_this_student = old and old.manifest.student == credit(offer.published, layers)
+    old = old if old and has_this_student and earlier.take_features(old, folder, trunk) else None
 
     features, (sample, folds) = FeatureStore(folder, trunk), trial_sample(material, seed)
     weights = [chosen.trial.closeness_weight]  # so that its statistics have the scale of the ensemble's
