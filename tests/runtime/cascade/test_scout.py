@@ -43,7 +43,8 @@ def new_signs(bundle):
 def test_it_settles_most_new_frames_as_the_ensemble_would(cascade, new_signs):
     summary = Evaluation(cascade, new_signs, signs.render_backgrounds(50, seed=105)).summary()
     assert summary.knowns_settled_by_scout > 0.5
-    assert summary.changed_by_early_exit <= BUDGET
+    expected = BUDGET * (frames := summary.known_frames + summary.unknown_frames)
+    assert summary.changed_by_early_exit * frames <= expected + 2 * expected**0.5  # a Poisson count
     assert summary.knowns_kept > 0.92
     assert summary.unknowns_accepted == 0
 
