@@ -12,7 +12,7 @@ if __name__ == "__main__":
     from vedette.cli.main import main
     from vedette.engines import build
     from vedette.runtime.cascade.cascade import Cascade
-    from vedette.runtime.server import decoders, server
+    from vedette.runtime.server import decoders, doorkeeper, server
 
     sound_decide, broken = Cascade.decide, False
 
@@ -35,6 +35,11 @@ if __name__ == "__main__":
             time.sleep(SLOW_FILE_S * job.header.meta.get("slow_file", 0))
         sound_decode(job, *arguments)
 
+    def close_and_dawdle(port, linger_ms, sound_close=doorkeeper.Port.close):
+        sound_close(port, linger_ms)
+        time.sleep(float(os.environ.get("SLOW_CLOSE_S", 0)) * (not port.endpoint.binds))
+
+    doorkeeper.Port.close = close_and_dawdle
     Cascade.decide, build.open_cascade, decoders.decode = decide, load_when_allowed, decode
     server.HUNG_AFTER_S = float(os.environ.get("HUNG_AFTER_S", server.HUNG_AFTER_S))
     server.UNHEALTHY_AFTER_S = float(os.environ.get("UNHEALTHY_AFTER_S", server.UNHEALTHY_AFTER_S))

@@ -1,4 +1,4 @@
-"""Deleting a key under traffic, with both clients in one process and calling at the same moment."""
+"""Deleting a key under traffic, with both clients calling at the same moment, and stopping while refusing one."""
 
 import json
 import time
@@ -7,6 +7,7 @@ from collections import defaultdict
 import zmq
 
 from tests.runtime.service import Server, frames, free_port, ipc, message, until
+from vedette import Client
 from vedette.runtime.transport import keys
 
 PEERS = {"router": zmq.DEALER, "pull": zmq.PUSH, "sub": zmq.PUB, "pub": zmq.SUB, "push": zmq.PULL}
@@ -80,7 +81,43 @@ def test_a_deleted_key_ends_its_traffic_on_every_socket_and_costs_the_others_not
         for peer in senders:
             ids = ids_seen(peer)
             assert "retired" in peer or ids == list(range(ids[0], sent[peer]))
-        assert server.stop() == 0
+        assert server.stop() == 0, server.log
+
+
+def subscriber_options(folder):
+    return {option.name: key for option, key in keys.client_options(folder).items()} | {"subscribe": b""}
+
+
+def test_a_server_that_keeps_calling_a_refused_peer_stops_cleanly(demo_bundle, tmp_path, sockets_folder, open_socket):
+    keys.create(tmp_path, NAMES)
+    (tmp_path / "server" / "allowed" / "retired.key").unlink()
+    address = ipc(sockets_folder, "refused")
+    open_socket(zmq.SUB, address, True, **subscriber_options(tmp_path / "retired"))
+    args = "--keys", str(tmp_path / "server"), f"--out=pub+connect:{address}"
+    with Server(demo_bundle, *args, env={"SLOW_CLOSE_S": "0.5"}) as server:  # time for another call
+        until(lambda: "refused a peer" in server.log)
+        assert server.stop() == 0, server.log
+
+
+def test_a_stopping_server_gives_its_last_decisions_to_no_stranger(demo_bundle, tmp_path, sockets_folder, open_socket):
+    keys.create(tmp_path, NAMES)
+    (tmp_path / "server" / "allowed" / "retired.key").unlink()
+    address = ipc(sockets_folder, "taken-over")
+    reader = open_socket(zmq.SUB, address, True, **subscriber_options(tmp_path / "kept"))
+    with (
+        Server(demo_bundle, "--keys", str(tmp_path / "server"), f"--out=pub+connect:{address}") as server,
+        Client(server.address, keys=tmp_path / "kept") as client,
+    ):
+        until(lambda: client.classify(frames()[:1]) and reader.poll(50))
+        reader.close(0)
+        until(lambda: server.metric("vedette_connections") == 1)
+        client.classify(frames())  # these wait for the reader to come back
+        server.process.terminate()
+        until(lambda: "stopped after" in server.log)
+        stranger = open_socket(zmq.SUB, address, True, **subscriber_options(tmp_path / "retired"))
+        while server.process.poll() is None:
+            assert not stranger.poll(20)
+        assert not stranger.poll(0) and server.process.returncode == 0, server.log
 
 
 def test_a_key_file_that_is_being_rewritten_revokes_nothing(tmp_path, monkeypatch):

@@ -27,6 +27,7 @@ _TICK_S = 0.25
 _IPC_BACKLOG = 32  # callers beyond it try again later, which slows a rush
 _RUSH_GAP_S, _MOST_RUSH_GAPS = 0.05, 20
 _NAMELESS_S = 5.0  # longer than a handshake and the first subscription take
+_REDIAL_S = 0.4  # ZeroMQ calls again within 0.2 s, and then shakes hands
 _CURVE_BYTES = 33  # that encryption adds to each part, and ZeroMQ counts against its limit
 _ADMIT, _REFUSE = b"200", b"400"
 _HANG_UP = b""  # a malformed answer makes ZeroMQ close the connection, which its "temporary failure" does not
@@ -39,7 +40,7 @@ class Doorkeeper:
         self._security = keys.server_options(key_folder)
         self._allowed = keys.AllowList(key_folder) if key_folder else None
         self._questions = context.socket(zmq.REP)
-        self._questions.bind("inproc://zeromq.zap.01")  # first: without it, ZeroMQ admits any key
+        self._questions.bind("inproc://zeromq.zap.01")
         self.room = Room()
         self.is_full = False
         self.ports: list[Port] = []
@@ -59,6 +60,7 @@ class Doorkeeper:
         options = {**options, **self._security, zmq.AFFINITY: self._io_threads.get(endpoint, 0)}
         if self._allowed:
             options[zmq.ZAP_DOMAIN] = b"%d" % len(self.ports)
+            options[zmq.ZAP_ENFORCE_DOMAIN] = 1  # or a socket that lingers after the door has closed admits any key
             options[zmq.MAXMSGSIZE] = int(options[zmq.MAXMSGSIZE]) + _CURVE_BYTES
         if endpoint.address.startswith("ipc://"):
             options[zmq.BACKLOG] = _IPC_BACKLOG
@@ -80,8 +82,13 @@ class Doorkeeper:
         self._wakeup.ring()
         self._thread.join()
         self._wakeup.close()
+        if self._allowed and not all(port.endpoint.binds for port in self.ports):
+            # ZeroMQ aborts if a socket that has connected before asks about a key while it is closing. So let each
+            # ask now: with nobody to answer, it asks no more.
+            time.sleep(_REDIAL_S)
         for port in self.ports:
             port.close(linger_ms)
+        self._questions.close(0)
 
     def _keep(self) -> None:
         tick_due_s = 0.0
