@@ -11,6 +11,7 @@ import vedette
 from vedette.data import signs
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # beside other tests, PyTorch's spinning threads train ten times as slowly
 os.environ["VEDETTE_STAGES"] = "1"  # left to timings, the stages and so the scores would differ between runs
 os.environ["VEDETTE_PRECISIONS"] = "int8,fp16,fp32"  # and so would the precision
 # A shell starts background jobs with SIGINT ignored, which the commands under test would inherit.

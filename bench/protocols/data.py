@@ -29,7 +29,7 @@ class Protocol:
 
     @property
     def recipe(self) -> Recipe:
-        return recipes.read(RECIPES / f"{self.recipe_name}.toml") if self.recipe_name else Recipe()
+        return recipes.read(RECIPES / f"{self.recipe_name}.toml")[0] if self.recipe_name else Recipe()
 
     def measured_file(self, data: Path) -> Path | None:
         return data / "gtsrb_train.npz" if self.measured_frames else None

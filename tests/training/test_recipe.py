@@ -30,11 +30,14 @@ def test_a_wrong_recipe_is_named(tmp_path, text, cause):
 
 def test_a_recipe_saved_on_windows(tmp_path):
     (tmp_path / "recipe.toml").write_text('classes = ["Straße"]\n[members]\ncount = 2\n', "utf-8-sig", newline="\r\n")
-    assert recipes.read(tmp_path / "recipe.toml") == Recipe(classes=["Straße"], members=recipes.MemberSettings(count=2))
+    assert recipes.read(tmp_path / "recipe.toml") == (
+        Recipe(classes=["Straße"], members=recipes.MemberSettings(count=2)),
+        {"classes", "members", "members.count"},
+    )
 
 
 def test_the_benchmark_recipes_are_valid():
-    counts = [recipes.read(path).members.count for path in Path(__file__).parents[2].glob("bench/recipes/*.toml")]
+    counts = [recipes.read(path)[0].members.count for path in Path(__file__).parents[2].glob("bench/recipes/*.toml")]
     assert sorted(counts) == [3, 5, 5, 5, 5]
 
 

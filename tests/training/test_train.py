@@ -97,7 +97,9 @@ def test_training_again_keeps_a_site_s_calibration(work, trained):
     folder = shutil.copytree(trained, work / "again")
     assert Bundle.open(folder).manifest.quality.lookalikes_from == "left-out classes"
     site = change_keep(Bundle.open(folder), 0.8)
-    assert train(work / "data", folder, recipes.read(work / "recipe.toml")).id == site.id == Bundle.open(folder).id
+    assert train(work / "data", folder, recipes.read(work / "recipe.toml")[0]).id == site.id == Bundle.open(folder).id
+    output_of(*arguments(work, "again"), "--keep", "auto")
+    assert Bundle.open(folder).calibration.keep == Bundle.open(trained).calibration.keep
 
 
 def test_other_settings_do_not_overwrite_a_training(work, trained):

@@ -81,12 +81,12 @@ def order_members(votes: Votes) -> list[int]:
 
 def fit(known: Prefixes, unknown: Prefixes | None, demands: Demands) -> ExitRule:
     """From the frames that passed the guards."""
-    trial = Trial(known, spreads_of(known))
+    trial = Trial(known, rms_errors(known))
     sigmas = fit_sigmas(trial, Trial(unknown, trial.spreads) if unknown else None, demands)
     return described(trial, demands, *sigmas)
 
 
-def spreads_of(prefixes: Prefixes) -> Table:
+def rms_errors(prefixes: Prefixes) -> Table:
     errors = prefixes.statistics[:-1] - prefixes.statistics[-1]
     return np.sqrt(np.square(errors, dtype=np.float64).mean(axis=1, keepdims=True)) + 1e-9
 

@@ -40,10 +40,11 @@ def fit(
         others = unknown.prefixes if unknown else None
         return Rules(None, exit_rule.fit(known.prefixes, others, demands) if known.prefixes else None)
     line = _line(tried.card, demands.budget)
-    is_helped = always_runs and len(_passed_on(line, tried, demands).card.labels) >= FEWEST_FRAMES
-    arriving = _passed_on(line, tried, demands) if is_helped else known  # the members' errors are measured on these
+    passed_on = _passed_on(line, tried, demands)
+    is_helped = always_runs and len(passed_on.card.labels) >= FEWEST_FRAMES
+    arriving = passed_on if is_helped else known  # the members' errors are measured on these
     weights = _blending(arriving) if is_helped and known.prefixes else None
-    spreads = exit_rule.spreads_of(_blended(arriving, weights)) if known.prefixes else None
+    spreads = exit_rule.rms_errors(_blended(arriving, weights)) if known.prefixes else None
 
     of_known = _trial(tried, line, weights, spreads)
     of_unknown = _trial(_tried(unknown), line, weights, spreads) if unknown else None

@@ -62,11 +62,11 @@ def train(
 
     from vedette.bundle import Bundle
     from vedette.data import layouts
-    from vedette.training import earlier
     from vedette.training import recipe as recipes
     from vedette.training.train import train
 
-    settings = recipes.read(recipe) if recipe else recipes.Recipe()
+    settings, stated = recipes.read(recipe) if recipe else (recipes.Recipe(), set())
+    stated |= {name for name, given in (("members.count", members), ("keep", keep)) if given}
     settings = replace(
         settings,
         members=replace(settings.members, count=members or settings.members.count),
@@ -75,8 +75,6 @@ def train(
         keep=settings.keep if keep is None else _parse_keep(keep),
         seed=settings.seed if seed is None else seed,
     )
-    if old:
-        settings = earlier.as_stated(settings, recipe, {"members.count"} if members else set())
     spread = None
     if ray is not None:
         from vedette.cluster import train as on_cluster
@@ -84,7 +82,8 @@ def train(
 
         check_address(ray)
         spread = partial(on_cluster.train_members, ray)
-    bundle = train(data, out, settings, confusers, measured, measured_frames, Bundle.open(old) if old else None, spread)
+    earlier = Bundle.open(old) if old else None
+    bundle = train(data, out, settings, confusers, measured, measured_frames, earlier, spread, stated)
     if test_split := layouts.splits(data).get("test"):
         _print_test_result(bundle, test_split)
     print_outcome(bundle)

@@ -2,10 +2,10 @@
 
 import logging
 import shutil
+from collections.abc import Container
 from pathlib import Path
 
-import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from vedette.bundle import Bundle, StoredFile, store
 from vedette.errors import InputError
@@ -17,20 +17,7 @@ from vedette.training.recipe import MemberSettings, Recipe, WatchdogSettings
 log = logging.getLogger(__name__)
 
 
-class StatedRecipe(Recipe, frozen=True):
-    """It knows which settings the user gave, such as `members.count`, though they may equal the defaults."""
-
-    stated: frozenset[str] = frozenset()
-
-
-def as_stated(recipe: Recipe, file: Path | None, options: set[str]) -> StatedRecipe:
-    table = msgspec.toml.decode(file.read_text("utf-8-sig")) if file else {}
-    in_tables = {f"{name}.{key}" for name, value in table.items() if isinstance(value, dict) for key in value}
-    at_top = {name for name, value in table.items() if value}
-    return StatedRecipe(**asdict(recipe), stated=frozenset(options | in_tables | at_top))
-
-
-def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
+def inherited(recipe: Recipe, old: Bundle, folder: Path, stated: Container[str]) -> Recipe:
     """With the old bundle's backbone, guards, frames and number of members, where the recipe leaves those open."""
     manifest, frame = old.manifest, old.manifest.frame
     if not manifest.training_pictures:
@@ -39,7 +26,6 @@ def inherited(recipe: Recipe, old: Bundle, folder: Path) -> Recipe:
         raise InputError(f"--out is the bundle that --from names; choose a new folder, to compare {old.folder} with")
     if not manifest.backbone:
         log.info("%s has no backbone, so only its frames' format and its number of members carry over", old.folder)
-    stated = recipe.stated if isinstance(recipe, StatedRecipe) else frozenset()
     takes_count = "members.count" not in stated and recipe.members.count == MemberSettings().count
     takes_resize = "resize" not in stated and recipe.resize == Recipe().resize
     has_open_guards = "watchdog" not in stated and recipe.watchdog == WatchdogSettings()

@@ -124,11 +124,13 @@ class Recipe(Settings, frozen=True):
         return msgspec.structs.replace(self, members=members, watchdog=watchdog, scout=scout)
 
 
-def read(path: Path) -> Recipe:
+def read(path: Path) -> tuple[Recipe, set[str]]:
+    """With the settings that it states, such as `members.count`, though they may equal the defaults."""
     try:
         table = msgspec.toml.decode(path.read_text("utf-8-sig"))
         _refuse_unknown_keys(table, Recipe)
-        return msgspec.convert(table, Recipe)
+        nested = {f"{name}.{key}" for name, value in table.items() if isinstance(value, dict) for key in value}
+        return msgspec.convert(table, Recipe), nested | {name for name, value in table.items() if value}
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which TOML requires; save it as UTF-8") from None
     except (msgspec.DecodeError, InputError) as error:

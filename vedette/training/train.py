@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -34,9 +34,13 @@ def train(
     measured_frames: int | None = None,
     old: Bundle | None = None,
     spread: Spread | None = None,
+    stated: Container[str] = (),
 ) -> Bundle:
-    """Train, export and calibrate. Run again, it keeps every network that it finished before."""
-    recipe = earlier.inherited(recipe or Recipe(), old, folder) if old else recipe or Recipe()
+    """Train, export and calibrate. Run again, it keeps every network that it finished before.
+
+    The `stated` settings hold against those of an earlier bundle, even where they are the defaults.
+    """
+    recipe = earlier.inherited(recipe or Recipe(), old, folder, stated) if old else recipe or Recipe()
     gather = partial(
         material.gather, data=data, confusers=confuser_data, measured=measured, measured_frames=measured_frames
     )
@@ -74,7 +78,7 @@ def train(
                 )
             return trained
         assert before
-        if recipe.keep in ("auto", before.calibration.keep):
+        if recipe.keep == before.calibration.keep or (recipe.keep == "auto" and "keep" not in stated):
             log.info("%s is already trained, and keeps its calibration", folder)
             return before
         return change_keep(before, recipe.keep)

@@ -35,6 +35,30 @@ def test_a_quiet_stream_is_in_the_next_batch_despite_a_flood():
     assert quiet in batch and len(batch) == 8
 
 
+def test_frames_gather_only_while_every_stream_waits_for_the_decoders():
+    def backlog(expires_s=math.inf):
+        batcher, account = Batcher(), Account(None)
+        jobs = [add(batcher, account, "files", expires_s=expires_s, decoded=False) for _ in range(12)]
+        decode(jobs[:1])
+        assert batcher.take(64, 0.0) == jobs[:1]
+        decode(jobs[1:3])
+        return batcher, jobs
+
+    def decode(jobs):
+        for job in jobs:
+            job.payload, job.pixels = None, b"pixels"
+
+    batcher, jobs = backlog()
+    assert batcher.take(64, 0.04) == [] and batcher.take(64, 0.06) == jobs[1:3]
+    decode(jobs[3:9])
+    assert batcher.take(64, 0.07) == jobs[3:9]
+    batcher, jobs = backlog()
+    quiet = add(batcher, Account(None), "quiet")
+    assert batcher.take(64, 0.01) == [*jobs[1:3], quiet]
+    batcher, jobs = backlog(expires_s=10)
+    assert batcher.take(64, 0.01) == jobs[1:3]
+
+
 def test_streams_take_turns_when_a_batch_cannot_hold_them_all():
     batcher, account = Batcher(), Account(None)
     for stream in list(range(6)) * 5:

@@ -114,6 +114,7 @@ def test_a_stopping_server_gives_its_last_decisions_to_no_stranger(demo_bundle, 
         client.classify(frames())  # these wait for the reader to come back
         server.process.terminate()
         until(lambda: "stopped after" in server.log)
+        time.sleep(1)  # until its door has closed, with its sockets still lingering
         stranger = open_socket(zmq.SUB, address, True, **subscriber_options(tmp_path / "retired"))
         while server.process.poll() is None:
             assert not stranger.poll(20)

@@ -1,6 +1,7 @@
 """The queue between the sockets and the cascade: in order within a stream, and fair between streams.
 
-It never waits to fill a batch. A batch is whatever came while the last one was being scored.
+A batch is whatever came while the last one was being scored. It waits for more only while every stream is held up by
+the decoders, to which it then leaves the cores.
 """
 
 import math
@@ -24,6 +25,8 @@ LEAST_COST_BYTES = BUDGET_BYTES // 4096
 
 _AFTER_SHEDDING_BYTES = BUDGET_BYTES * 7 // 8  # choosing what to shed is slow, so each time makes some room
 _MOST_SHED_FRAMES = 8192  # between two batches
+_BACKLOG_FRAMES = 4  # of one stream, that no decoder has begun
+_GATHER_S = 0.05
 
 
 class Account:
@@ -72,6 +75,7 @@ class Batcher:
     def __init__(self) -> None:
         self._lanes: dict[LaneKey, deque[Job]] = {}  # only streams with frames waiting, next to be served first
         self._shed_frames = 0
+        self._gathered_s = -math.inf
 
     def __bool__(self) -> bool:
         return bool(self._lanes)
@@ -112,6 +116,9 @@ class Batcher:
         taken: list[Job] = []
         self._shed_frames = 0
         lanes, room = self._lanes, limit
+        if answer_s < self._gathered_s and all(map(_is_held_up, lanes.values())):
+            return taken
+        self._gathered_s = answer_s + _GATHER_S
         while lanes:
             room_before, share = room, room // len(lanes) or 1
             for key in list(lanes):
@@ -135,6 +142,10 @@ class Batcher:
             job.drop("overload")
             job.refund(job.cost_bytes)
             self._shed_frames += 1
+
+
+def _is_held_up(lane: deque[Job]) -> bool:
+    return len(lane) > _BACKLOG_FRAMES and lane[-_BACKLOG_FRAMES].payload is not None and lane[0].expires_s == math.inf
 
 
 def _with_bytes_behind(lane: deque[Job]) -> Iterator[tuple[int, Job]]:
