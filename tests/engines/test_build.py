@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import vedette
 from tests.command import command
@@ -54,17 +55,29 @@ def test_a_broken_gate_cannot_hide_behind_the_other_tiers(demo_bundle, monkeypat
         vedette.load(demo_bundle, "onnxruntime", "fp32")
 
 
-def test_engines_are_kept_and_a_damaged_one_is_built_again(demo_bundle, empty_cache, caplog):
+@pytest.mark.parametrize("suffix", ["engines", "engine"])
+def test_engines_are_kept_and_a_damaged_one_is_built_again(demo_bundle, empty_cache, caplog, suffix):
     caplog.set_level("INFO", "vedette")
     for _ in range(2):
         vedette.load(demo_bundle, "onnxruntime", "fp32")
     assert caplog.text.count("building") == 1
-    (path,) = empty_cache.glob("*.engines")
+    path = min(empty_cache.glob(f"*.{suffix}"))
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
     vedette.load(demo_bundle, "onnxruntime", "fp32")
     assert caplog.text.count("building") == 2
+
+
+def test_a_bundle_builds_only_the_engines_that_it_does_not_share(demo_bundle, empty_cache, monkeypatch):
+    compiled, backend, whole = [], OnnxRuntimeBackend((32, 32, 3), 1), Bundle.open(demo_bundle)
+    monkeypatch.setattr(OnnxRuntimeBackend, "compile", lambda _, graph: compiled.append(graph) or graph)
+    before = cache.compiled_engines(whole, backend, "fp32", {})
+    compiled.clear()
+    fewer = Bundle(whole.folder, replace(whole.manifest, members=whole.manifest.members[:-1], calibration=None))
+    after = cache.compiled_engines(fewer, backend, "fp32", {})
+    assert [after[name] for name in ("autoencoder", "gate")] == [before[name] for name in ("autoencoder", "gate")]
+    assert compiled == [engine for name, engine in after.items() if name.startswith("members")] != []
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(demo_bundle, empty_cache, known_signs, caplog):

@@ -43,23 +43,36 @@ def engines_path(bundle: Bundle, backend: Backend, precision: Precision, ranges:
 def compiled_engines(
     bundle: Bundle, backend: Backend, precision: Precision, ranges: dict[str, Ranges]
 ) -> dict[str, bytes]:
-    """From the cache, or built now."""
-    path = engines_path(bundle, backend, precision, ranges)
-    if kept := read_cached(path):
-        return msgspec.msgpack.decode(kept)
-    with one_builder(path):
-        if kept := read_cached(path):
-            return msgspec.msgpack.decode(kept)
+    """From the cache, or built now. Each is stored by its graph, so a bundle that shares a backbone shares that."""
+    listing = engines_path(bundle, backend, precision, ranges)
+    if engines := _listed_in(listing):
+        return engines
+    with one_builder(listing):
+        if engines := _listed_in(listing):
+            return engines
         from vedette.engines import derive, stages  # a warm start does without onnx
 
         log.info("building %s engines with %s", precision, backend.identity())
         derivation = derive.Derivation(bundle, precision, backend.int8_style, ranges, backend.members_per_group)
         graphs = derivation.engine_graphs(stages.plan(derivation, backend, _pinned_boundaries()))
-        engines = {name: backend.compile(graph) for name, graph in graphs.items()}
-        content = msgspec.msgpack.encode(engines)
-        prune(path.parent, MOST_BYTES - len(content))
-        write_cached(path, content)
+        paths = {name: entry_path(backend, "engine", hashlib.sha256(each).hexdigest()) for name, each in graphs.items()}
+        for name, path in paths.items():
+            engines[name] = read_cached(path) or _stored(path, backend.compile(graphs[name]))
+        _stored(listing, msgspec.json.encode({name: path.name for name, path in paths.items()}))
     return engines
+
+
+def _listed_in(listing: Path) -> dict[str, bytes]:
+    """None of them, if one is gone."""
+    files = msgspec.json.decode(read_cached(listing) or b"{}")
+    engines = {name: engine for name, file in files.items() if (engine := read_cached(listing.with_name(file)))}
+    return engines if len(engines) == len(files) else {}
+
+
+def _stored(path: Path, content: bytes) -> bytes:
+    prune(path.parent, MOST_BYTES - len(content))
+    write_cached(path, content)
+    return content
 
 
 @contextmanager

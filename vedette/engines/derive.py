@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 import onnx
 
-from vedette.bundle import Bundle, Ranges, StoredFile
+from vedette.bundle import Bundle, Ranges, StoredFile, TierSpec
 from vedette.export import graphs
 from vedette.export.passes import borrow, int8, lint, rewrites
 from vedette.export.passes.channels_last import keep_channels_last
@@ -42,11 +42,12 @@ class Derivation:
 
     def engine_graphs(self, boundaries: Sequence[int]) -> dict[str, bytes]:
         """Each engine's name and graph, in the order that they run. Boundaries 0, 2, 5 make stages of 2 and 3."""
-        named = {}
-        for tier in self.bundle.manifest.tiers[:-1]:
-            model = graphs.chained([self._quantised(self._read(each), [each]) for each in tier.graphs])
-            named[tier.kind] = self._finish(rewrites.with_rmse(model) if "rmse" in tier.checks else model)
+        named = {tier.kind: self.tier(tier) for tier in self.bundle.manifest.tiers[:-1]}
         return named | {stage_name(start, stop): self.stage(start, stop) for start, stop in pairwise(boundaries)}
+
+    def tier(self, spec: TierSpec) -> bytes:
+        model = graphs.chained([self._quantised(self._read(each), [each]) for each in spec.graphs])
+        return self._finish(rewrites.with_rmse(model) if "rmse" in spec.checks else model)
 
     def alone(self, stored: StoredFile) -> bytes:
         return self._finish(self._quantised(self._read(stored), [stored]))

@@ -25,6 +25,7 @@ def driver_folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_and_fault_scenarios_pass(driver_folder, tmp_path):
     files = (
         "tests/runtime/backends/test_device.py",

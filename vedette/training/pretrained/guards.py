@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 
 from vedette.bundle import Bundle, Check, StoredFile, store
 from vedette.calibration.fitted_frames import are_among, digests
-from vedette.engines import build
+from vedette.engines.derive import Derivation
 from vedette.export.models.from_torch import AutoencoderGraph, GateGraph, to_onnx
 from vedette.images import FrameFormat, Pixels
+from vedette.runtime.backends.onnxruntime import OnnxRuntimeBackend
+from vedette.runtime.cascade.cascade import TIERS
+from vedette.runtime.cascade.tier import Batch
 from vedette.storage import write_atomically
 from vedette.training import earlier, watchdog, weights
 from vedette.training.loop import as_pixels
@@ -76,13 +79,23 @@ def taken_from(old: Bundle, folder: Path, frames: Pixels) -> Guards:
     assert manifest.fitted_frames
     highest = dict(manifest.highest_thresholds or {})
     if len(new := frames[~are_among(frames, old, manifest.fitted_frames)][:_MOST_JUDGED]):
-        with build.load(old.folder) as cascade:
-            scores = cascade.score(new)[0].scores
+        scores = _scores(old, new)
         highest = {check: min(most, _well_below(check, scores[check])) for check, most in highest.items()}
     graphs = {"autoencoder": manifest.autoencoder, "gate": manifest.gate}
     taught = safetensors.numpy.load_file(shutil.copy(old.folder / _TAUGHT, folder / _TAUGHT))["digests"]
     copies = {name: earlier.copied(old, graph, folder) for name, graph in graphs.items() if graph}
     return Guards(copies, highest, np.isin(digests(frames), taught))
+
+
+def _scores(bundle: Bundle, frames: Pixels) -> dict[Check, NDArray[np.floating]]:
+    """Of the guards alone. The whole cascade would have to load, or even build, the backbone's engines."""
+    backend, scores = OnnxRuntimeBackend(bundle.manifest.frame.shape, len(frames)), {}
+    batch = Batch(backend.device, frames, np.arange(len(frames)), lambda chore: chore())
+    for spec in bundle.manifest.tiers[:-1]:
+        if spec.checks:
+            engine = backend.load(backend.compile(Derivation(bundle, "fp32", None, {}).tier(spec)))
+            scores.update(TIERS[spec.kind](spec, bundle, {spec.kind: engine}, backend.device).score(batch, batch.rows))
+    return scores
 
 
 def _well_below(check: Check, scores: NDArray[np.floating]) -> float:

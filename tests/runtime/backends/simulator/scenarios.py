@@ -216,13 +216,13 @@ def test_engines_are_rebuilt_for_another_gpu_or_version_and_not_otherwise(faults
 def test_a_damaged_engine_and_timing_cache_are_replaced(faults):
     load_unchecked().close()
     engines = faults.builds
-    (archive,), (timings,) = cache_folder("engines").glob("*.engines"), cache_folder("tensorrt").iterdir()
+    archive, (timings,) = min(cache_folder("engines").glob("*.engine")), cache_folder("tensorrt").iterdir()
     content = bytearray(archive.read_bytes())
     content[len(content) // 2] ^= 1
     archive.write_bytes(content)
     timings.write_bytes(b"junk")
     load_unchecked().close()
-    assert faults.builds == 2 * engines
+    assert faults.builds == engines + 1
     assert timings.read_bytes() != b"junk"
 
 
