@@ -17,6 +17,7 @@ from tests.runtime.service import PATIENCE_S, Server, frames, ipc, until, verdic
 from vedette import Client, Frame
 from vedette.bundle import Bundle, store_arrays
 from vedette.errors import TransportError
+from vedette.images import FrameFormat
 from vedette.runtime.client import one_way
 from vedette.runtime.transport import fitting
 from vedette.runtime.transport.endpoints import Endpoint
@@ -197,3 +198,16 @@ def test_large_frames_leave_although_the_caller_only_sends(sockets_folder):
     address, frame = ipc(sockets_folder, "unread"), np.zeros((100, 100, 3), np.uint8)
     with stand_in(address, as_released) as sizes, Client(address, timeout_s=PATIENCE_S) as client:
         until(lambda: client.send(frame) and frame.nbytes in sizes)
+
+
+@pytest.mark.parametrize(("shrink", "in_flight"), [(True, 40), (False, 11)])
+def test_the_callers_arrays_fill_the_window_only_if_they_are_sent_whole(sockets_folder, shrink, in_flight):
+    address, notice = (
+        ipc(sockets_folder, f"window-{shrink}"),
+        {"frame": msgspec.to_builtins(FrameFormat(32, 32, "rgb", "linear"))},
+    )
+    with stand_in(address, lambda header: header["id"] == fitting.QUESTION_ID and notice) as sizes:
+        with Client(address, timeout_s=2, shrink=shrink) as client, pytest.raises(TransportError):
+            client.classify([FULL_HD] * 40)
+        until(lambda: len(sizes) > in_flight)
+    assert len(sizes) == 1 + in_flight

@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 DEFAULT_TIMEOUT_S = 15.0
 DEFAULT_WINDOW = 512
 _WINDOW_BYTES = 64 * 1024 * 1024
-_BORROWED_DISCOUNT = 8  # the caller's own arrays take no more memory, and a server needs tens of frames for a batch
 _LONGEST_COUNTED_GAP_S = 1.0  # between two looks at the sockets; any more was the caller's own time
 _SHORT_SLEEP_S = 0.0001
 _STAY_AWAKE_S = 0.001
@@ -80,8 +79,7 @@ class Client:
         self._window = window
         self._numbers = itertools.count()
         self._pending: dict[int, Message] = {}  # everything undecided, sent or not
-        self._pending_bytes = 0
-        self._discount = 1 if any(server.binds for server in servers) else _BORROWED_DISCOUNT  # those get copies
+        self._pending_bytes = self._borrowed_bytes = 0
         self._unsent: deque[int] = deque()
         self._decided: dict[int, Decision] = {}  # and not yet handed to the caller
         self._to_receive: set[int] = set()  # the frames that came through `send`
@@ -188,7 +186,9 @@ class Client:
         ended, failure = False, None
         try:
             while order or waiting or not ended:
-                while len(order) < self._window and (self._pending_bytes < _WINDOW_BYTES or not order):
+                while len(order) < self._window and (
+                    self._pending_bytes < _WINDOW_BYTES or not order or self._may_borrow_more()
+                ):
                     if not waiting and not ended:
                         try:
                             taken = take()
@@ -220,17 +220,20 @@ class Client:
         if failure:
             raise failure
 
+    def _may_borrow_more(self) -> bool:
+        """The caller's own arrays take no further memory here, nor in a server if they are shrunk on the way."""
+        return self._pending_bytes - self._borrowed_bytes < _WINDOW_BYTES and all(link.shrinks for link in self._links)
+
     def _submit(self, number: int, message: Message) -> None:
         if not self._pending and time.monotonic() - self._last_look_s > RECONNECT_PAUSE_S:
             self._exchange(0, None)  # a server may have gone since
         self._pending[number] = message
-        self._pending_bytes += self._weight_bytes(message[1])
+        self._pending_bytes += len(message[1])
+        if not isinstance(message[1], bytes):
+            self._borrowed_bytes += len(message[1])
         self._unsent.append(number)
         if len(self._unsent) == 1 and len(message[1]) <= LARGE_BYTES:  # large ones gather, to be shrunk side by side
             self._flush()
-
-    def _weight_bytes(self, payload: wire.Payload) -> int:
-        return len(payload) if isinstance(payload, bytes) else len(payload) // self._discount
 
     def _flush(self) -> None:
         """Shrinking takes time, so it stops after a while, for decisions to be read."""
@@ -259,7 +262,9 @@ class Client:
     def _forget(self, number: int) -> Message | None:
         message = self._pending.pop(number, None)
         if message:
-            self._pending_bytes -= self._weight_bytes(message[1])
+            self._pending_bytes -= len(message[1])
+            if not isinstance(message[1], bytes):
+                self._borrowed_bytes -= len(message[1])
             if len(message[1]) > LARGE_BYTES:
                 self._shrinker.forget(number)
         return message

@@ -66,6 +66,10 @@ class Link:
         return bool(self._connections.descriptors)
 
     @property
+    def shrinks(self) -> bool:
+        return self._shrinker.is_on and self._format is not None
+
+    @property
     def is_suspect(self) -> bool:
         """A hung server still takes connections, so one that lately fell silent is tried last."""
         return time.monotonic() < self._suspect_until_s

@@ -25,7 +25,7 @@ _MOST_RETURNS = 2  # behind one address, servers of different formats could hand
 class Shrinker:
     def __init__(self, pending: Mapping[int, Message], is_on: bool) -> None:
         self._pending = pending
-        self._is_on = is_on
+        self.is_on = is_on
         self._pool = ThreadPoolExecutor(min(_MOST_THREADS, thread_count()), "shrink")
         self._begun: dict[int, tuple[FrameFormat, Future[Message]]] = {}
         self._returns: Counter[int] = Counter()
@@ -59,7 +59,7 @@ class Shrinker:
         self._pool.shutdown(cancel_futures=True)
 
     def _gains(self, number: int, frame_format: FrameFormat) -> bool:
-        if not self._is_on or number not in self._pending or self._returns[number] >= _MOST_RETURNS:
+        if not self.is_on or number not in self._pending or self._returns[number] >= _MOST_RETURNS:
             return False
         return len(self._pending[number][1]) > max(LARGE_BYTES, math.prod(frame_format.shape))
 
