@@ -89,7 +89,8 @@ def taken_from(old: Bundle, folder: Path, frames: Pixels) -> Guards:
 
 def _scores(bundle: Bundle, frames: Pixels) -> dict[Check, NDArray[np.floating]]:
     """Of the guards alone. The whole cascade would have to load, or even build, the backbone's engines."""
-    backend, scores = OnnxRuntimeBackend(bundle.manifest.frame.shape, len(frames)), {}
+    scores: dict[Check, NDArray[np.floating]] = {}
+    backend = OnnxRuntimeBackend(bundle.manifest.frame.shape, len(frames))
     batch = Batch(backend.device, frames, np.arange(len(frames)), lambda chore: chore())
     for spec in bundle.manifest.tiers[:-1]:
         if spec.checks:
