@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from vedette.cores import thread_count
 from vedette.errors import InputError
 from vedette.training.muon import Muon
+from vedette.training.replay import Replay
 
 Network = TypeVar("Network", bound=nn.Module)
 _WEIGHT_DECAY = 0.05
@@ -40,24 +41,30 @@ class Run:
     def autocast(self) -> torch.autocast:
         return autocast(self.device)
 
-    def optimise(self, network: Network, next_loss: Callable[[], Tensor], rate: float) -> Network:
+    def optimise(
+        self, network: Network, next_loss: Callable[[], Tensor], rate: float, replay: Replay | None = None
+    ) -> Network:
         """Muon for the convolutions and AdamW for the rest, with a short warm-up and a linear fall to zero."""
         kernels = [] if self.fine_tunes else [parameter for parameter in network.parameters() if parameter.ndim == 4]
         muon = Muon(kernels, _WEIGHT_DECAY)
         others = [parameter for parameter in network.parameters() if self.fine_tunes or parameter.ndim != 4]
         adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True)
+
+        def directions() -> list[Tensor]:
+            with self.autocast():
+                loss = next_loss()
+            network.zero_grad()
+            loss.backward()
+            with self.autocast():
+                return muon.directions()
+
         network.train()
         for step in range(self.steps):
             done = (step + 0.5) / self.steps
             pace = rate * min(done / 0.1, (1 - done) / 0.9)
             adam.param_groups[0]["lr"] = pace * _ADAM_RATE_SHARE
-            with self.autocast():
-                loss = next_loss()
-            network.zero_grad()
-            loss.backward()
+            muon.step(replay(directions) if replay else directions(), pace)
             adam.step()
-            with self.autocast():
-                muon.step(pace)
             self.on_step()
         if not all(parameter.isfinite().all() for parameter in network.parameters()):
             raise InputError("training diverged; lower `learning_rate` in the recipe")

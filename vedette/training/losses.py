@@ -1,5 +1,6 @@
 """Training losses. A negative label marks a confuser."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -46,7 +47,7 @@ def ssim(first: Tensor, second: Tensor) -> Tensor:
     """
     with torch.autocast(first.device.type, enabled=False):
         x, y = first.float() - 128, second.float() - 128  # centred, so that the variances do not cancel
-        down, across = (_window_matrix(size, x) for size in x.shape[2:])
+        down, across = (_window_matrix(size, x.device) for size in x.shape[2:])
         mean_x, mean_y, squares, product = down @ torch.stack([x, y, x * x + y * y, x * y]) @ across.T
         structure = (2 * (product - mean_x * mean_y) + C2) / (squares - mean_x**2 - mean_y**2 + C2)
         mean_x, mean_y = mean_x + 128, mean_y + 128
@@ -54,10 +55,12 @@ def ssim(first: Tensor, second: Tensor) -> Tensor:
         return (luminance * structure).mean((1, 2, 3))
 
 
-def _window_matrix(size: int, like: Tensor) -> Tensor:
+@functools.cache  # a recorded step cannot copy the window from the host
+@torch.inference_mode(False)
+def _window_matrix(size: int, device: torch.device) -> Tensor:
     """The Gaussian as a banded matrix: at these sizes a product is far quicker than a depthwise convolution."""
-    shifted_identities = torch.eye(size, device=like.device).unfold(0, len(WINDOW), 1)
-    return shifted_identities @ like.new_tensor(list(WINDOW))
+    shifted_identities = torch.eye(size, device=device).unfold(0, len(WINDOW), 1)
+    return shifted_identities @ shifted_identities.new_tensor(list(WINDOW))
 
 
 def rmse_score(first: Tensor, second: Tensor) -> Tensor:

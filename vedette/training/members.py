@@ -11,6 +11,7 @@ from vedette.training.augment import augment
 from vedette.training.loop import Run, as_pixels, draw, fetch
 from vedette.training.networks import Member
 from vedette.training.recipe import Augmentation, MemberSettings
+from vedette.training.replay import Replay
 
 _GENERATED_SHARE = 3 / 32
 _CLOSENESS_FRAMES_PER_CLASS = 400
@@ -34,10 +35,11 @@ def fit_member(
     made = [(lessons.generated, max(1, round(settings.batch_size * _GENERATED_SHARE)))]
     made += [(lessons.lookalikes, round(settings.batch_size * settings.lookalikes))] if len(lessons.lookalikes) else []
     real_count = settings.batch_size - sum(count for _, count in made)
-    batches = iter(torch.multinomial(lessons.weights, run.steps * real_count, True, generator=rng).split(real_count))
+    batches = torch.multinomial(lessons.weights, run.steps * real_count, True, generator=rng).view(run.steps, -1)
+    step = batches.new_full((1,), -1)  # a tensor, so that a replay moves it on too
 
     def loss() -> Tensor:
-        rows = next(batches)
+        rows = batches.index_select(0, step.add_(1))[0]
         batch = torch.cat([fetch(frames, rows), *(draw(pool, count, rng) for pool, count in made)])
         truth = torch.cat([labels[rows], labels.new_full((len(batch) - real_count,), -1)])
         features = network.embed(augment(batch, limits, rng))
@@ -46,7 +48,7 @@ def fit_member(
             logits, label_loss = torch.cat([logits, network.unknown(features)], 1), losses.with_unknown_class
         return losses.objectosphere(logits, features, truth, settings.radius, settings.magnitude_weight, label_loss)
 
-    run.optimise(network, loss, settings.learning_rate)
+    run.optimise(network, loss, settings.learning_rate, Replay(rng) if frames.is_cuda else None)
     sample = rows_of_each(labels, range(network.head.out_features), _CLOSENESS_FRAMES_PER_CLASS)
     pooled = torch.cat([network.pool(as_pixels(fetch(frames, rows))) for rows in sample.split(settings.batch_size)])
     network.closeness.fit(pooled, labels[sample])

@@ -20,13 +20,20 @@ class Muon:
         self._decay = decay
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def directions(self) -> list[Tensor]:
+        """From the gradients, which it uses up. No rate enters them, so a CUDA graph can record this."""
+        found = []
         for kernel, velocity in zip(self._kernels, self._velocities, strict=True):
             assert kernel.grad is not None
             velocity.lerp_(kernel.grad, 1 - _MOMENTUM)
             ahead = kernel.grad.lerp_(velocity, _MOMENTUM).movedim(1, -1)  # kernels are stored channels last
-            update = _orthogonalise(ahead.flatten(1)).view(ahead.shape).movedim(-1, 1)
-            kernel.mul_(1 - rate * self._decay).sub_(update, alpha=rate)
+            found.append(_orthogonalise(ahead.flatten(1)).view(ahead.shape).movedim(-1, 1))
+        return found
+
+    @torch.no_grad()
+    def step(self, directions: Iterable[Tensor], rate: float) -> None:
+        for kernel, direction in zip(self._kernels, directions, strict=True):
+            kernel.mul_(1 - rate * self._decay).sub_(direction, alpha=rate)
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from vedette.training.augment import augment
 from vedette.training.loop import Run, as_pixels, draw
 from vedette.training.networks import Autoencoder, Gate, Generator, lit_like, standardise
 from vedette.training.recipe import Augmentation
+from vedette.training.replay import Replay
 
 Similarity = Callable[[Tensor, Tensor], Tensor]
 Rebuilder = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -50,7 +51,7 @@ def fit_autoencoder(
         scores = similarity(*network(augment(batch, _GENTLE, rng)))
         return rebuilding_loss(scores[:_BATCH], scores[_BATCH:])
 
-    return run.optimise(network, loss, _RATE)
+    return run.optimise(network, loss, _RATE, Replay(rng) if known.is_cuda else None)
 
 
 def boundary_aim(autoencoder: Rebuilder, known: Tensor, similarity: Similarity, device: torch.device) -> float:
@@ -77,7 +78,7 @@ def fit_generator(
         change = standardise(moved)[0] - standardise(pixels)[0]
         return 100 * miss.square().mean() + 0.1 * change.square().mean()
 
-    return run.optimise(network, loss, _RATE / 3)
+    return run.optimise(network, loss, _RATE / 3, Replay(rng))
 
 
 def move_to_boundary(
@@ -113,4 +114,4 @@ def fit_gate(run: Run, create: Callable[[], Gate], known: Tensor, generated: Ten
         pixels = augment(torch.cat([draw(known, _BATCH, rng), draw(generated, _BATCH, rng)]), limits, rng)
         return gate_loss(*network(pixels).split(_BATCH))
 
-    return run.optimise(network, loss, _RATE)
+    return run.optimise(network, loss, _RATE, Replay(rng) if known.is_cuda else None)

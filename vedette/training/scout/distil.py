@@ -14,6 +14,7 @@ from vedette.runtime.cascade.fusion import MARGIN_WEIGHT
 from vedette.training import losses, watchdog
 from vedette.training.loop import Run, as_pixels, draw
 from vedette.training.networks import Generator
+from vedette.training.replay import Replay
 from vedette.training.scout.lessons import Kind, Lessons
 from vedette.training.scout.networks import Scout
 
@@ -33,7 +34,8 @@ class Distiller:
     def __init__(
         self, network: Scout, lessons: Mapping[Kind, Lessons], batch_size: int, last_check: int, rng: torch.Generator
     ) -> None:
-        self._network, self._lessons, self._last_check, self._rng = network, lessons, last_check, rng
+        self._network, self._last_check, self._rng = network, last_check, rng
+        self._lessons = {kind: Lessons(*(column.to(rng.device) for column in each)) for kind, each in lessons.items()}
         total = sum(len(each.frames) for each in lessons.values())
         self._counts = {kind: max(1, round(batch_size * len(each.frames) / total)) for kind, each in lessons.items()}
         self._weights = torch.full((3,), _OTHER_CHECK_WEIGHT, device=rng.device)
@@ -49,20 +51,23 @@ class Distiller:
 
     def fit(self, run: Run, rate: float) -> Scout:
         steps_done = itertools.count(1)
+        replay = None if run.fine_tunes else Replay(self._rng)  # a pretrained network may do anything in a step
 
         def on_step() -> None:
             run.on_step()
             if next(steps_done) == run.steps // 2 and self._network.guards:
                 self._boundary_frames = self._past_the_decoder(run)
+                if replay:
+                    replay.forget()
 
-        return dataclasses.replace(run, on_step=on_step).optimise(self._network, self._loss, rate)
+        return dataclasses.replace(run, on_step=on_step).optimise(self._network, self._loss, rate, replay)
 
     def _loss(self) -> Tensor:
         device, parts = self._rng.device, []
         for kind, count in self._counts.items():
-            rows = torch.randint(len(self._lessons[kind].frames), (count,), generator=self._rng, device=device).cpu()
+            rows = torch.randint(len(self._lessons[kind].frames), (count,), generator=self._rng, device=device)
             parts.append([column[rows] for column in self._lessons[kind]])
-        frames, logits, statistics = (torch.cat(column).to(device) for column in zip(*parts, strict=True))
+        frames, logits, statistics = (torch.cat(column) for column in zip(*parts, strict=True))
         if self._boundary_frames is not None:
             frames = torch.cat([frames, draw(self._boundary_frames, _BOUNDARY_FRAMES, self._rng)])
         pixels = as_pixels(frames)
@@ -93,7 +98,8 @@ class Distiller:
     def _guarding_loss(self, pixels: Tensor, features: Tensor) -> Tensor:
         assert self._network.guards
         sizes = [*self._counts.values(), len(pixels) - sum(self._counts.values())]
-        rows = dict(zip([*self._counts, "boundary"], torch.arange(len(pixels)).split(sizes), strict=True))
+        places = torch.arange(len(pixels), device=pixels.device)
+        rows = dict(zip([*self._counts, "boundary"], places.split(sizes), strict=True))
         known, generated = rows["plain"][: _REBUILT_FRAMES[0]], rows["generated"][: _REBUILT_FRAMES[1]]
         rebuilt = torch.cat([known, generated])
         scores = losses.ssim(*self._network.rebuild(pixels[rebuilt], features[rebuilt]))
@@ -106,7 +112,7 @@ class Distiller:
     def _past_the_decoder(self, run: Run) -> Tensor:
         """The watchdog paper's generator, trained against the decoder as it is now. The gate learns its images."""
         rebuild = copy.deepcopy(self._network).eval().requires_grad_(False).rebuild
-        sources = self._lessons["generated"].frames[:_MOST_BOUNDARY_SOURCES].to(run.device)
+        sources = self._lessons["generated"].frames[:_MOST_BOUNDARY_SOURCES]
         aim = watchdog.boundary_aim(rebuild, self._lessons["plain"].frames, losses.ssim, run.device)
         own_run = Run(run.seed + 1, max(1, round(_GENERATOR_STEP_SHARE * run.steps)), run.device)
         create = partial(Generator, sources.shape[3])
