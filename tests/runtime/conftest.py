@@ -17,9 +17,9 @@ def expected(demo_bundle):
     return verdicts
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(demo_bundle):
-    """One server with default settings, for the tests that leave it as they found it."""
+    """With default settings. A server remembers its streams, so files, which run in any order, do not share one."""
     with service.Server(demo_bundle) as running:
         yield running
 
