@@ -1,9 +1,5 @@
-"""The cascade against a `torch.vmap` FP16 ensemble of the same members' shape, one JSON line each.
+"""The cascade against plain PyTorch ensembles in CUDA graphs, one JSON line each. All go from host to host."""
 
-Both go from frames on the host to labels on the host. The peer has no autoencoder, SSIM, gate or closeness to run.
-"""
-
-import copy
 import functools
 import itertools
 import json
@@ -15,12 +11,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 from msgspec.structs import replace
-from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
 
 import vedette
+from bench.gpu import peers
 from bench.gpu.timing import microseconds_per_call
 from vedette.bundle import Bundle, store
 from vedette.data import datasets
@@ -30,11 +24,9 @@ from vedette.images import Pixels
 from vedette.runtime.backends import FASTEST_FIRST
 from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.cpu import CpuDevice
-from vedette.training.networks import Member
 
 MEMBERS = 25
-BATCHES = (1, 256)
-_STEM_OF_KERNEL_SIZE = {3: "fine", 5: "half", 7: "quarter"}
+BATCHES = (1, 32, 1024)
 
 
 def with_members(bundle: Bundle, count: int, folder: Path) -> Bundle:
@@ -56,70 +48,50 @@ def with_members(bundle: Bundle, count: int, folder: Path) -> Bundle:
     return Bundle(folder, replace(manifest, members=members, calibration=calibration))
 
 
-class _Peer(Member):
-    """Batch norms folded, as in Vedette's graphs. The weights are random, which does not change the time."""
-
-    def fold(self) -> "_Peer":
-        for layers in [each for each in self.eval().modules() if isinstance(each, nn.Sequential)]:
-            if len(layers) > 1 and isinstance(layers[1], nn.BatchNorm2d):
-                layers[0], layers[1] = fuse_conv_bn_eval(layers[0], layers[1]), nn.Identity()
-        return self
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.embed(pixels)
-        return self.head(features), features.norm(dim=1)
-
-
-def vmap_ensemble(bundle: Bundle, torch_device: str) -> Callable[[Pixels], Any]:
-    manifest = bundle.manifest
-    graph = graphs.parse(bundle.read(manifest.members[0])).graph
-    stem = graphs.constants(graph)[next(node for node in graph.node if node.op_type == "Conv").input[1]]
-    width, channels, kernel_size, _ = stem.shape
-    shape = channels, len(manifest.classes), width, _STEM_OF_KERNEL_SIZE[kernel_size]
-    members = [_Peer(*shape).fold().to(torch_device, torch.float16) for _ in manifest.members]
-    state, skeleton = torch.func.stack_module_state(members), copy.deepcopy(members[0]).to("meta")
-    ensemble = torch.vmap(functools.partial(torch.func.functional_call, skeleton), in_dims=(0, None))
-    torch.backends.cudnn.benchmark = True
-
-    @torch.no_grad()
-    def classify(frames: Pixels) -> Any:
-        logits, magnitudes = ensemble(state, torch.from_numpy(frames).to(torch_device).permute(0, 3, 1, 2).half())
-        return logits.mean(0).argmax(1).cpu(), magnitudes.mean(0).cpu()
-
-    return classify
-
-
 def compare(
     bundle: Bundle, batches: Sequence[int], torch_device: str, turn_seconds: float, frames: Pixels | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Every frame runs every tier and member. Only real `frames` can show what the guards and early exit save."""
-    calibration = bundle.calibration
+    """With real `frames`, Vedette is timed at its defaults too. Otherwise, every frame runs every tier and member."""
+    calibration, members = bundle.calibration, len(bundle.manifest.members)
     pool = bundle.arrays(calibration.reference)["frames"] if frames is None else frames
 
-    def timed(name: str, classify: Callable[[Pixels], Any]) -> Iterator[dict[str, Any]]:
+    def timed(name: str, classify: Callable[[Pixels], Any], count: int = members) -> Iterator[dict[str, Any]]:
         for batch in batches:
             rows = np.resize(np.random.default_rng(0).permutation(len(pool)), (-(-len(pool) // batch), batch))
             stream = itertools.cycle(pool[rows])
             times = microseconds_per_call(lambda: classify(next(stream)), lambda: None, turn_seconds)  # noqa: B023
-            yield {"name": name, "members": len(bundle.manifest.members), "batch": batch} | times
+            yield {"name": name, "members": count, "batch": batch} | times
+
+    def peer(name: str, ensemble: peers.Ensemble, count: int) -> Iterator[dict[str, Any]]:
+        forward = ensemble(peers.members_like(bundle, count, torch_device))
+        return timed(name, peers.host_to_host(forward, torch_device), count)
 
     def ours(backend: str, precision: Any) -> Iterator[dict[str, Any]]:
-        # A bundle from `with_members` has no reference of its own; the tests check the engines.
-        with build.first_that_passes(
-            bundle, EngineOptions(backend, precision, max(batches)), bundle.ranges()
-        ) as cascade:
+        options = EngineOptions(backend, precision)
+        if frames is None:  # a bundle from `with_members` has no reference of its own; the tests check the engines
+            cascade = build.first_that_passes(bundle, options._replace(max_batch=max(batches)), bundle.ranges())
+        else:
+            cascade = build.open_cascade(bundle.folder, options)
+        with cascade:
             if isinstance(cascade.backend.device, CpuDevice):
                 raise RuntimeError("it fell back to the CPU")
-            yield from timed(f"{backend} {precision}", cascade.score)
-            if calibration.exit_rule and frames is not None:
-                exiting = functools.partial(cascade.judge, thresholds=calibration.thresholds)
-                yield from timed(f"{backend} {precision}, early exit", exiting)
+            if frames is None:
+                yield from timed(f"{backend} {precision}", cascade.score)
+                return
+            judge = functools.partial(cascade.judge, thresholds=calibration.thresholds)
+            whole = cascade.score(frames)[0].answers(calibration.thresholds)
+            changed = float(np.mean(judge(frames).answers != whole))
+            for result in timed(f"{backend} {precision}", lambda batch: judge(batch).answers):
+                yield result | {"share_of_decisions_changed": changed}
+            yield from timed(f"{backend} {precision}, classify", cascade.classify)
 
     # Quickest to build first, in case the time runs out.
-    contenders = {"vmap fp16": lambda: timed("vmap fp16", vmap_ensemble(bundle, torch_device))}
+    contenders = {"vmap fp16": functools.partial(peer, "vmap fp16", peers.vmapped, members)}
     for entry in reversed([entry for entry in FASTEST_FIRST if entry.on_gpu]):
         for precision in entry.precisions[:-1]:
             contenders[f"{entry.name} {precision}"] = functools.partial(ours, entry.name, precision)
+    for count in sorted({1, members}) if torch_device == "cuda" else ():
+        contenders[f"compiled fp16, {count}"] = functools.partial(peer, "compiled fp16", peers.compiled, count)
     for name, results in contenders.items():
         try:
             yield from results()

@@ -21,5 +21,5 @@ def test_tests_that_were_all_skipped_do_not_count_as_passed():
 def test_the_speedup_is_over_the_fastest_peer_on_the_same_case():
     rows = [("ours", 1, 2.0), ("peer a", 1, 10.0), ("peer b", 1, 6.0), ("peer a", 2, 1.0)]
     results = [dict(zip(("name", "batch", "us_per_batch"), row, strict=True)) for row in rows] + [{"name": "peer c"}]
-    add_speedups(results, "batch", ["peer"])
+    add_speedups(results, ["batch"], ["peer"])
     assert [result.get("speedup_over_fastest_peer") for result in results] == [3, None, None, None, None]
