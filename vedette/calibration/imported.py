@@ -101,6 +101,5 @@ def _features(build: graphs.Builder, frames: Pixels, options: EngineOptions) -> 
     tapped = build("Identity", _penultimate(build), name="penultimate")
     tapped.dtype = ir.DataType.FLOAT
     model = onnx.shape_inference.infer_shapes(build.finish(tapped), data_prop=True)
-    entry, _ = backends.candidates(options.backend, "fp32")[0]
     with progress("measuring features", len(frames)) as advance:
-        return run_chain([model], frames, entry.backend_class(), _BATCH, advance)
+        return run_chain([model], frames, backends.first_usable(options.backend), _BATCH, advance)

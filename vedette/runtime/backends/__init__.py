@@ -7,6 +7,8 @@ from vedette.errors import BackendUnavailableError, InputError
 from vedette.runtime.backends.base import Backend, FrameShape, Precision
 from vedette.runtime.backends.driver import gpu_present
 
+_ANY_FRAME_SHAPE = 16, 16, 1
+
 
 class Entry(NamedTuple):
     name: str
@@ -50,3 +52,15 @@ def candidates(name: str | None, precision: Precision | None) -> list[tuple[Entr
         known = " or ".join(dict.fromkeys(each for _, each in offered))
         raise InputError(f"got precision {precision!r}; {name or 'this machine'} runs {known}")
     return attempts
+
+
+def first_usable(name: str | None = None) -> type[Backend]:
+    """The fastest FP32 backend that opens here, for graphs that are run once and are no part of a cascade."""
+    failures = []
+    for entry, _ in candidates(name, "fp32"):
+        try:
+            entry.open(_ANY_FRAME_SHAPE, 1).close()
+            return entry.backend_class()
+        except BackendUnavailableError as error:
+            failures.append(str(error))
+    raise BackendUnavailableError("; and ".join(failures))

@@ -44,7 +44,7 @@ def with_scout(bundle: Bundle, gathered: Material, recipe: Recipe) -> Manifest:
     def fit() -> Scout:
         members = Bundle(bundle.folder, replace(manifest, autoencoder=None, gate=None))
         sample = known.frames[:: 1 + len(known) // _RANGE_FRAMES]
-        int8_ranges = ranges.measure(members, sample, backends.candidates(None, "fp32")[0][0].backend_class())
+        int8_ranges = ranges.measure(members, sample, backends.first_usable())
         with build.first_that_passes(members, EngineOptions(), int8_ranges) as teacher:
             return own.taught(teacher, known, gathered.confusers, recipe.seed)
 

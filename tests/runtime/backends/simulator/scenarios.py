@@ -18,8 +18,9 @@ from tests.runtime.backends.simulator import driver, tensorrt
 from vedette.bundle import Bundle
 from vedette.cli.main import app
 from vedette.engines import build, doctor, doctor_trials
-from vedette.errors import EngineError
+from vedette.errors import BackendUnavailableError, EngineError
 from vedette.runtime.backends import driver as nvidia_driver
+from vedette.runtime.backends import first_usable
 from vedette.runtime.backends.base import EngineOptions
 from vedette.runtime.backends.cuda import context
 from vedette.runtime.backends.cuda.device import CudaDevice
@@ -239,6 +240,15 @@ def test_without_tensorrt_the_gpu_runs_pytorch_and_says_so(monkeypatch, caplog):
     with build.first_that_passes(bundle, EngineOptions(max_batch=1)) as cascade:
         assert (str(cascade.options), cascade.backend.buckets) == ("torch fp16", (1,))
     assert "TensorRT cannot be imported" in caplog.text
+
+
+def test_what_training_and_export_run_once_goes_to_a_backend_that_opens(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    assert first_usable() is TorchCudaBackend
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert first_usable().__name__ in ("OpenVinoBackend", "OnnxRuntimeBackend")
+    with pytest.raises(BackendUnavailableError, match="TensorRT cannot be imported"):
+        first_usable("tensorrt")
 
 
 def test_pytorch_does_not_replay_while_another_thread_captures(monkeypatch):
