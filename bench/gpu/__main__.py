@@ -61,6 +61,7 @@ def checks() -> dict[str, list[str]]:
     commands = {
         "doctor": [sys.executable, "-c", f"import json\nfrom vedette.engines.doctor import examine\n{findings}"],
         "device tests": [*pytest, "tests/runtime/backends/test_device.py"],
+        "training test": [*pytest, "tests/training/test_replay.py"],
         "other backend tests": [*pytest, backends, "-k", "not tensorrt"],
     }
     for word in ("int8", "fp16", "fp32", "reload", "tiers"):  # side by side, because each builds its own engines

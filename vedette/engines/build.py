@@ -20,7 +20,7 @@ from vedette.storage import read_cached, write_cached
 log = logging.getLogger(__name__)
 
 _BATCH_PIXELS = {False: 128 * 32 * 32, True: 256 * 64 * 64}  # a CPU wants a batch that fits its cache; a GPU, work
-_BATCH_LIMITS = {False: (8, 128), True: (16, 256)}
+_BATCH_LIMITS = {False: (8, 128), True: (16, 1024)}
 # So that the frames which a scout passes on still pay for fetching the members' weights. By whether frames are small.
 _SCOUTED_BATCHES, _MOST_SCOUTED = {True: 16, False: 4}, 1024
 

@@ -115,11 +115,14 @@ class Outcome:
 
     def decisions(self, bundle: Bundle, rows: slice = slice(None)) -> list[Decision]:
         classes, checks = bundle.manifest.classes, self.checks
-        columns = self.scores.T[rows].round(5), self.failed_check[rows], self.labels[rows], self.members[rows]
-        decisions = []
-        for values, failed, label, members in zip(*(column.tolist() for column in columns), strict=True):
-            scores: dict[str, float] = {name: v for name, v in zip(checks, values, strict=True) if math.isfinite(v)}
-            decision = Decision(status="accepted", scores=scores, members=members, bundle=bundle.id)
+        table = self.scores.T[rows].round(5)
+        columns = table, np.isfinite(table).all(axis=1), self.failed_check[rows], self.labels[rows], self.members[rows]
+        decisions, bundle_id = [], bundle.id
+        for values, has_all, failed, label, members in zip(*(column.tolist() for column in columns), strict=True):
+            scores: dict[str, float] = dict(zip(checks, values, strict=False))
+            if not has_all:
+                scores = {name: value for name, value in scores.items() if math.isfinite(value)}
+            decision = Decision(status="accepted", scores=scores, members=members, bundle=bundle_id)
             if failed == PASSED:
                 decision.label, decision.confidence = classes[label], scores["confidence"]
             elif checks[failed] in scores:
