@@ -30,13 +30,15 @@ def test_a_quantised_graph_computes_the_same_in_floats(tmp_path, form, per_chann
     rng = np.random.default_rng(0)
     weights = {"shift": rng.normal(size=8), "hidden": rng.normal(0, 0.3, (16, 6)), "rows": rng.normal(size=(4, 6))}
     file = save(tmp_path, BODY, zero=0.0, top=0.5, **weights)
-    unsigned = {"weight_type": quantization.QuantType.QUInt8, "per_channel": per_channel}  # cannot overflow on AVX2
+    # On AVX2, ONNX Runtime's sums overflow with signed 8-bit weights, and QLinearConv's per channel are always signed.
+    is_signed = form == "QOperator" and per_channel
+    options = {"weight_type": quantization.QuantType.QUInt8, "per_channel": per_channel, "reduce_range": is_signed}
     if form == "dynamic":
-        quantization.quantize_dynamic(file, file, **unsigned)
+        quantization.quantize_dynamic(file, file, **options)
     else:
         kind = quantization.QuantFormat[form]
         quantization.quantize_static(
-            file, file, Samples(), kind, activation_type=quantization.QuantType.QUInt8, **unsigned
+            file, file, Samples(), kind, activation_type=quantization.QuantType.QUInt8, **options
         )
     assert any("Quantize" in node.op_type for node in onnx.load(file).graph.node)
     session = open_session(file.read_bytes())
