@@ -102,11 +102,11 @@ class Distiller:
         rows = dict(zip([*self._counts, "boundary"], places.split(sizes), strict=True))
         known, generated = rows["plain"][: _REBUILT_FRAMES[0]], rows["generated"][: _REBUILT_FRAMES[1]]
         rebuilt = torch.cat([known, generated])
-        scores = losses.ssim(*self._network.rebuild(pixels[rebuilt], features[rebuilt]))
+        scores = losses.ssim(*self._network.rebuild(pixels[rebuilt], features.index_select(0, rebuilt)))
         logits = self._network.guards.gate(features)
         real = torch.cat([rows["plain"], rows["relit"], rows["strained"]])
         fakes = torch.cat([rows["generated"], rows["broken"], rows["boundary"]])
-        of_gate = watchdog.gate_loss(logits[real], logits[fakes])
+        of_gate = watchdog.gate_loss(logits.index_select(0, real), logits.index_select(0, fakes))
         return watchdog.rebuilding_loss(scores[: len(known)], scores[len(known) :]) + _GATE_WEIGHT * of_gate
 
     def _past_the_decoder(self, run: Run) -> Tensor:
