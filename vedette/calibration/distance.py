@@ -82,7 +82,8 @@ class Distance:
 
 
 def unit_length(features: Features) -> Features:
-    return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), np.float32(_LEAST_LENGTH))
+    lengths: Features = np.linalg.norm(features, axis=1, keepdims=True)
+    return features / lengths.clip(min=np.float32(_LEAST_LENGTH))
 
 
 def add_unit_length(build: graphs.Builder, features: ir.Value) -> ir.Value:

@@ -75,7 +75,7 @@ def _nearest(card: Scorecard, real: Reference, count: int) -> Rows:
 def _retouch(canvas: Pixels, other: Pixels, palette: Pixels, times: int | np.integer, rng: Generator) -> Pixels:
     for kind in rng.random(times):
         if kind < 0.65:
-            layer = _with_stroke(canvas, rng.choice(palette).tolist(), rng)
+            layer = _with_stroke(canvas, np.asarray(rng.choice(palette)).tolist(), rng)
         elif kind < 0.85:
             layer = _with_grain(canvas, 0.25 * float(palette.std()), rng)
         else:

@@ -91,7 +91,7 @@ def _middle_warped(frame: Picture, rng: Generator) -> Picture:
 
 
 def _reoriented(frame: Picture, rng: Generator) -> Picture:
-    return _mirrored(frame, rng) if rng.random() < 0.6 else _turned(frame, rng.choice([90, 270]))
+    return _mirrored(frame, rng) if rng.random() < 0.6 else _turned(frame, int(rng.choice([90, 270])))
 
 
 _CHANGES: list[Callable[[Picture, Generator], Picture]] = [

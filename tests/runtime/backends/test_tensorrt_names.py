@@ -58,7 +58,8 @@ def docstrings(request, tmp_path_factory):
     for library in needed_libraries(module):
         if library.startswith("libnv"):
             (folder / library).symlink_to("empty.so")
-    command = [sys.executable, "-S", Path(__file__).with_name("describe_bindings.py"), *OFFERED, "BuilderFlag.INVENTED"]
+    python = packages.parent / "python" / "bin" / "python"
+    command = [python, "-S", Path(__file__).with_name("describe_bindings.py"), *OFFERED, "BuilderFlag.INVENTED"]
     settings = {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": str(packages)}
     return json.loads(subprocess.run(command, env=settings, stdout=subprocess.PIPE, check=True).stdout)
 

@@ -53,8 +53,8 @@ class Gallery:
 
     def _cards(self, bundle: Bundle, jobs: Sequence[Answered], status: str) -> list[tuple[float, Card]]:
         """Each with the time that its frame came."""
-        frames = np.frombuffer(bytearray().join(job.pixels or b"" for job in jobs), np.uint8)
-        frames = frames.reshape(-1, *bundle.manifest.frame.shape)
+        values = np.frombuffer(bytearray().join(job.pixels or b"" for job in jobs), np.uint8)
+        frames = values.reshape(-1, *bundle.manifest.frame.shape)
         rebuilt = dict(enumerate(self._reconstruct(bundle, frames) if status == "rejected" else ()))
         return [(job.arrived_s, _card(bundle, job, frames[row], rebuilt.get(row))) for row, job in enumerate(jobs)]
 

@@ -27,11 +27,13 @@ _NETWORK_OPTIONS = {
     "allowed_media_types": "video",
     "analyzeduration": "5000000",  # µs; for FLV it would otherwise wait 90 s for sound that never comes
 }
+# Before 19, which Python 3.10 cannot have, PyAV refuses a title that is not UTF-8.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 def open_video(target: Any, options: dict[str, str], **settings: Any) -> Video:
     try:
-        return Video(av.open(target, "r", options=_OPTIONS | options, metadata_errors="replace", **settings))
+        return Video(av.open(target, "r", options=_OPTIONS | options, **_ANY_METADATA, **settings))
     except av.FFmpegError as error:
         raise InputError(cause(error)) from None
 

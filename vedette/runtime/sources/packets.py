@@ -4,7 +4,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Generator
-from fractions import Fraction
 
 import av
 
@@ -69,9 +68,10 @@ class Packets:
         """Repeated and edited-out frames are declared too, so the time must also fall short."""
         stream = self._stream
         declared = stream.frames if self._format == "avi" else stream.duration  # FFmpeg shortens a cut AVI's duration
-        return self._count < stream.frames and bool(declared) and not self._reaches(declared, stream.time_base or 0)
+        tick_s = float(stream.time_base or 0)
+        return self._count < stream.frames and bool(declared) and not self._reaches(declared, tick_s)
 
-    def _reaches(self, ticks: int | None, tick_s: float | Fraction) -> bool:
+    def _reaches(self, ticks: int | None, tick_s: float) -> bool:
         return bool(ticks and self._reached_s > ticks * tick_s - _ROUNDING_S)
 
     def _note_progress(self, packet: av.Packet) -> None:
