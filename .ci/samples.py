@@ -19,7 +19,8 @@ def _write_video(name, codec, pixel_format, crf):
 
     with av.open(name, "w") as output:
         stream = output.add_stream(codec, 25, options={"crf": crf})
-        stream.height, stream.width, stream.pix_fmt = *FRAMES.shape[1:3], pixel_format
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *FRAMES.shape[1:3], pixel_format
         for frame in FRAMES:
             output.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
         output.mux(stream.encode())

@@ -26,7 +26,8 @@ def filmed(scenes: Sequence[Pixels], frames_each: int, path: Path) -> Path:
     """A pan across each scene, in H.264 at an IP camera's 4 Mbit/s."""
     with av.open(path, "w") as output:
         stream = output.add_stream("libx264", 25, options={"preset": "veryfast", "bf": "0", "g": "50"})
-        stream.height, stream.width, stream.bit_rate = *scenes[0].shape[:2], 4_000_000
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.bit_rate = *scenes[0].shape[:2], 4_000_000
         for scene in scenes:
             for step in range(frames_each):
                 output.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scene, 2 * step, axis=1), "rgb24")))

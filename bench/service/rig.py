@@ -149,7 +149,8 @@ class Camera:
             options = {"tune": "zerolatency", "preset": "veryfast", "qp": "18", "g": str(2 * self._fps)}
             stream = output.add_stream("libx264", self._fps, options=options)
             shown = self._pictures[0]
-            stream.height, stream.width, stream.thread_count = *shown.shape[:2], 1
+            encoder = stream.codec_context
+            encoder.height, encoder.width, encoder.thread_count = *shown.shape[:2], 1
             began_s = time.monotonic()
             for number in itertools.count():
                 if self._closed.wait(began_s + number / self._fps - time.monotonic()) or self.fault == "killed":

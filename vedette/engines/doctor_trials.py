@@ -32,7 +32,7 @@ def video() -> str:
 
     with av.open("clip.mp4", "w") as output:
         stream = output.add_stream("mpeg4", 25)
-        stream.width, stream.height = 64, 48
+        stream.codec_context.width, stream.codec_context.height = 64, 48
         for level in _CLIP_LEVELS:
             output.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((48, 64, 3), level, np.uint8), "rgb24")))
         output.mux(stream.encode())

@@ -49,6 +49,8 @@ def part_to_bgr_by_ffmpeg(whole: list[NDArray[Any]], box: Box, span: Range, matr
 
     (x, y, width, height), (rows, columns), block = box, whole[0].shape, _FFMPEG_BLOCK_PIXELS
     left, right = x - x % block, x + width + (columns - x - width) % block
+    if right - left < block:
+        left, right = max(0, left - block), min(columns, right + block)
     top, bottom = y - y % 2, y + height + (y + height) % 2
     frame = av.VideoFrame(right - left, bottom - top, "yuv422p" if len(whole[1]) == rows else "yuv420p")
     frame.colorspace, frame.color_range = FFMPEG_MATRICES[matrix], FFMPEG_FULL_RANGE if span == "full" else 1

@@ -57,9 +57,12 @@ def test_weights_are_found_however_they_were_wrapped(tmp_path, content):
     assert loads_seed_0(tmp_path / "best #1.pth")
 
 
-def test_the_format_from_before_pytorch_1_6(tmp_path):
+def test_the_format_from_before_pytorch_1_6_is_named_with_a_remedy_that_works(tmp_path):
     torch.save({"state_dict": under("module.")}, tmp_path / "old.pth.tar", _use_new_zipfile_serialization=False)
-    assert loads_seed_0(tmp_path / "old.pth.tar")
+    with pytest.raises(InputError, match=r"before PyTorch 1\.6.*torch\.save it again"):
+        loads_seed_0(tmp_path / "old.pth.tar")
+    torch.save(torch.load(tmp_path / "old.pth.tar", weights_only=False), tmp_path / "new.pth")
+    assert loads_seed_0(tmp_path / "new.pth")
 
 
 def test_a_checkpoints_code_is_not_run(tmp_path):

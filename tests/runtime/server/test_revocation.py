@@ -3,6 +3,7 @@
 import json
 import time
 from collections import defaultdict
+from contextlib import suppress
 
 import zmq
 
@@ -34,8 +35,8 @@ def test_a_deleted_key_ends_its_traffic_on_every_socket_and_costs_the_others_not
 
     def turn(sending=True):
         for peer in senders if sending else ():
-            if peers[peer].poll(0, zmq.POLLOUT):
-                peers[peer].send_multipart(message(frames()[0], stream=" ".join(peer), id=sent[peer]))
+            with suppress(zmq.Again):  # not connected yet, or cut off
+                peers[peer].send_multipart(message(frames()[0], stream=" ".join(peer), id=sent[peer]), zmq.NOBLOCK)
                 sent[peer] += 1
         time.sleep(0.03)
         for peer in listeners:

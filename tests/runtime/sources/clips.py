@@ -43,10 +43,11 @@ def write(target, images, container="matroska", codec="libx264", times_ms=None, 
         quality = {"libx264": {"crf": "12"}, "libx265": {"x265-params": X265}, "libvpx": {"crf": "4"}}
         stream = output.add_stream(codec, 25, options=quality.get(codec, {"qmax": "2"}) | options)
         frames = [each if isinstance(each, av.VideoFrame) else av.VideoFrame.from_ndarray(each) for each in images]
-        stream.width, stream.height, stream.thread_count = frames[0].width, frames[0].height, 1
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.thread_count = frames[0].width, frames[0].height, 1
+        encoder.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if times_ms:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            encoder.time_base = Fraction(1, 1000)
         if prepare:
             prepare(stream)
         for number, frame in enumerate(frames):

@@ -22,7 +22,7 @@ from vedette.runtime.transport import fitting, wire
 BT601 = 0.299, 0.114
 WEIGHTS = {"unknown": BT601, "bt470bg": BT601, "bt709": (0.2126, 0.0722), "bt2020nc": (0.2627, 0.0593)}
 PATCHES = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
-BOXES = [(0, 0, 33, 17), (101, 53, 71, 90), (301, 211, 200, 200), (7, 9, 1, 1)]
+BOXES = [(0, 0, 33, 17), (101, 53, 71, 90), (301, 211, 200, 200), (7, 9, 1, 1), (580, 9, 3, 3)]
 every_kind = pytest.mark.parametrize(
     ("pixel_format", "matrix", "extent"),
     [("yuv420p", *each) for each in itertools.product(WEIGHTS, ["tv", "pc"])] + [("yuv422p", "bt709", "pc")],
@@ -41,7 +41,9 @@ def filmed(path, picture, pixel_format, matrix, extent):
         values = cv2.resize(values, (plane.width, plane.height), interpolation=cv2.INTER_AREA).round().clip(0, 255)
         plane.update(np.pad(values, ((0, 0), (0, plane.line_size - plane.width))).astype(np.uint8))
     tags = {"colorspace": matrix, "color_range": extent, "color_trc": "bt709", "chroma_sample_location": "left"}
-    return write(path, [frame], prepare=lambda stream: setattr(stream, "pix_fmt", pixel_format), crf="0", **tags)
+    return write(
+        path, [frame], prepare=lambda stream: setattr(stream.codec_context, "pix_fmt", pixel_format), crf="0", **tags
+    )
 
 
 @every_kind

@@ -68,6 +68,11 @@ def _read(path: str) -> Any:
         with torch.serialization.safe_globals(stand_ins):
             return torch.load(path, "cpu", weights_only=True)
     except (pickle.UnpicklingError, safetensors.SafetensorError, EOFError, RuntimeError, ValueError) as error:
+        if "not in the zipfile format" in str(error):
+            raise InputError(
+                f"{path} is damaged, or is in the format from before PyTorch 1.6, which PyTorch no longer reads safely;"
+                " if you trust it, torch.load it with weights_only=False and torch.save it again"
+            ) from error
         raise InputError(
             f"{path} is damaged, or cannot be read without running code; save model.state_dict() alone"
         ) from error

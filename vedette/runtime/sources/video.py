@@ -42,7 +42,9 @@ class Video:
         """Frame threads are quicker, but each holds a frame back, and they blur which frame was damaged."""
         decoder = self.stream.codec_context
         decoder.thread_type = "AUTO" if frame_threads else "SLICE"
-        decoder.options = {"max_pixels": str(MAX_PIXELS), "max_frame_delay": "0" if frame_threads else "1"}
+        decoder.options = {"max_pixels": str(MAX_PIXELS)}
+        if decoder.name == "libdav1d":  # which has frame threads of its own
+            decoder.options["max_frame_delay"] = "0" if frame_threads else "1"
         if decoder.name == "hevc":
             decoder.options["flags"] = "+output_corrupt"  # or frames that lost their reference would just be missing
         packets = self.packets
