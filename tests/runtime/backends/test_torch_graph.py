@@ -1,8 +1,5 @@
 """The torch backends' operators, against ONNX Runtime's."""
 
-from contextlib import nullcontext
-from typing import NamedTuple
-
 import numpy as np
 import pytest
 import torch
@@ -35,11 +32,6 @@ def model(body):
         "y = BatchNormalization<epsilon = 0.1>(x, triple, triple, triple, triple)",
         "y = LayerNormalization<epsilon = 0.1>(x, row, row)",
         "y = Pad(x, pads, two)",
-        "a = Conv(x, kernel) y = Relu(a)",
-        "a = Conv(x, kernel) b = Add(x, a) y = Relu(b)",
-        "a = Conv(x, kernel) b = Add(a, a) y = Relu(b)",
-        "a = Conv(x, kernel) b = Relu(a) y = Sub(a, b)",
-        "a = Conv(x, kernel) b = Conv<strides = [5, 6]>(x, kernel) c = Add(a, b) d = Relu(c) y = Mul(d, two)",
         "a, y = Split<axis = 1>(x, parts)",
         "a, b = Split<axis = 2, num_outputs = 2>(x) y = Concat<axis = 2>(b, a)",
         "y = Gather<axis = -2>(x, picks)",
@@ -74,21 +66,3 @@ def test_it_computes_what_onnx_runtime_does_as_the_batch_changes(body):
 def test_what_it_cannot_do_is_named(body, cause):
     with pytest.raises(EngineError, match=cause):
         TorchGraph(model(body).graph, torch.device("cpu"))(torch.zeros(1, 3, 5, 6))
-
-
-def test_members_get_a_stream_each_which_waits_for_what_it_reads(monkeypatch):
-    body = """
-        shared = Abs(x) a = Conv(shared, kernel) left = Relu(a) b = Neg(shared) right = Exp(b)
-        y = Concat<axis = 1>(left, right)"""
-    network, frames, log = TorchGraph(model(body).graph, torch.device("cpu")), torch.randn(2, 3, 5, 6), []
-
-    class Stream(NamedTuple):
-        lane: int
-
-        def wait_stream(self, other):
-            log.append(f"{self.lane} waits for {other.lane}")
-
-    monkeypatch.setattr(torch.cuda, "stream", lambda stream: nullcontext(log.append(stream.lane)))
-    (expected,) = network(frames)
-    assert torch.equal(network(frames, [Stream(lane) for lane in range(network.lane_count)])[0], expected)
-    assert log == [0, "1 waits for 0", 1, "2 waits for 0", 2, 2, "0 waits for 1", "0 waits for 2", 0]

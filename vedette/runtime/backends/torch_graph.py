@@ -1,8 +1,7 @@
 """An ONNX graph as a sequence of PyTorch calls, so that the torch backends need no network's source code."""
 
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor
 
 from vedette.errors import EngineError
-from vedette.runtime.backends.torch_operators import OPERATORS, TAKE_NUMBERS, TAKE_SCALARS
-from vedette.runtime.backends.torch_rewrites import lanes, with_fused_convolutions
+from vedette.runtime.backends.torch_operators import OPERATORS, TAKE_NUMBERS
 
 
 class _Step(NamedTuple):
@@ -30,8 +28,8 @@ class TorchGraph:
     """
 
     def __init__(self, graph: onnx.GraphProto, device: torch.device) -> None:
+        self._nodes, self._device = list(graph.node), device
         self._input, self._outputs = graph.input[0].name, [output.name for output in graph.output]
-        self._nodes, self._device = with_fused_convolutions(graph.node, self._outputs), device
         self._constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._weights: dict[str, Tensor] = {}
         self._plans: dict[int, dict[int, _Step]] = {}  # by batch size, and by node
@@ -44,23 +42,13 @@ class TorchGraph:
         needed = {node.op_type for node in self._nodes if node.output[0] in varying}
         if missing := sorted(needed - OPERATORS.keys()):
             raise EngineError(f"the torch backend has no {', '.join(missing)} operator; use another backend")
-
-        self._lanes = lanes(self._nodes, self._outputs)
-        self.lane_count = 1 + max(self._lanes)
-        placed = list(zip(self._nodes, self._lanes, strict=True))
-        home = {self._input: 0} | {name: lane for node, lane in placed for name in node.output if name in varying}
-        crossing = [{name for name in node.input if home.get(name, lane) != lane} for node, lane in placed]
-        self._awaited = [{home[name] for name in names} for names in crossing]
-        # PyTorch hands a freed tensor's memory straight back to its own stream, though another may still read it.
-        kept = set(self._outputs).union(*crossing)
         last_readers = {name: index for index, node in enumerate(self._nodes) for name in node.input}
         self._spent: list[list[str]] = [[] for _ in self._nodes]
-        for name in varying.intersection(last_readers).difference(kept):
+        for name in varying.intersection(last_readers).difference(self._outputs):
             self._spent[last_readers[name]].append(name)
 
     @torch.inference_mode()
-    def __call__(self, frames: Tensor, streams: Sequence[torch.cuda.Stream] = ()) -> list[Tensor]:
-        """After a size's first run it may have `streams`: the current one, and one for each further lane."""
+    def __call__(self, frames: Tensor) -> list[Tensor]:
         values, plan = {self._input: frames}, self._plans.get(len(frames), {})
         known = None if plan else dict(self._constants)
         for index, spent in enumerate(self._spent):
@@ -68,9 +56,7 @@ class TorchGraph:
                 if known is not None and (step := self._plan(self._nodes[index], values, known)):
                     plan[index] = step
                 if step := plan.get(index):
-                    arguments = [values[each] if isinstance(each, str) else each for each in step.arguments]
-                    with self._in_lane(index, streams):
-                        result = step.call(*arguments)
+                    result = step.call(*[values[each] if isinstance(each, str) else each for each in step.arguments])
                     values.update(zip(step.outputs, [result] if isinstance(result, Tensor) else result, strict=True))
             except (TypeError, ValueError, KeyError, AttributeError, RuntimeError) as error:
                 operator = self._nodes[index].op_type
@@ -79,14 +65,6 @@ class TorchGraph:
                 del values[name]
         self._plans[len(frames)] = plan
         return [values[name] for name in self._outputs]
-
-    def _in_lane(self, index: int, streams: Sequence[torch.cuda.Stream]) -> AbstractContextManager[Any]:
-        if not streams:
-            return nullcontext()
-        own = streams[self._lanes[index]]
-        for lane in self._awaited[index]:
-            own.wait_stream(streams[lane])
-        return torch.cuda.stream(own)
 
     def _plan(self, node: onnx.NodeProto, values: dict[str, Tensor], known: dict[str, NDArray[Any]]) -> _Step | None:
         """None if the node's result does not depend on the frames' content. It is then added to `known`."""
@@ -109,7 +87,7 @@ class TorchGraph:
         if name not in known:
             return name or None
         array = known[name]
-        if position and (node.op_type in TAKE_NUMBERS or (node.op_type in TAKE_SCALARS and not array.ndim)):
+        if position and (node.op_type in TAKE_NUMBERS or (node.op_type == "Gather" and not array.ndim)):
             return array.tolist()
         kept = self._weights if name in self._constants else {}
         if name not in kept:

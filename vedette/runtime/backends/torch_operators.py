@@ -17,7 +17,6 @@ _TYPES = {
     onnx.TensorProto.INT64: torch.int64,
 }
 Sizes = list[int] | tuple[int, ...]
-CONV_RELU = "ConvRelu"  # not ONNX's; see torch_rewrites.py
 
 
 def _pads(given: dict[str, Any]) -> Sizes:
@@ -37,21 +36,6 @@ def _conv(x: Tensor, kernel: Tensor, bias: Tensor | None = None, *, strides: Siz
     if (top, left) != (bottom, right):
         x, top, left = functional.pad(x, (left, right, top, bottom)), 0, 0
     return functional.conv2d(x, kernel, bias, strides, (top, left), given.get("dilations", 1), given.get("group", 1))
-
-
-def _conv_relu(x: Tensor, kernel: Tensor, bias: Tensor | None, shortcut: Tensor | None, **given: Any) -> Tensor:
-    """One cuDNN kernel in place of up to four, for the layers that fit its tensor cores."""
-    pads, strides = list(_pads(given)), given.get("strides", (1, 1))
-    is_plain = pads[:2] == pads[2:] and given.get("group", 1) == 1 and set(given.get("dilations", [1])) == {1}
-    if x.is_cuda and x.dtype == torch.float16 and is_plain and kernel.shape[0] % 8 == kernel.shape[1] % 8 == 0:
-        x, geometry = x.contiguous(memory_format=torch.channels_last), (strides, pads[:2], (1, 1), 1)
-        if shortcut is None:
-            return torch.cudnn_convolution_relu(x, kernel, bias, *geometry)
-        sides = [(x.shape[2 + axis] + 2 * pads[axis] - kernel.shape[2 + axis]) // strides[axis] + 1 for axis in (0, 1)]
-        if shortcut.shape == (len(x), len(kernel), *sides):
-            return torch.cudnn_convolution_add_relu(x, kernel, shortcut, 1, bias, *geometry)
-    sums = _conv(x, kernel, bias, **given)
-    return (sums if shortcut is None else sums + shortcut).relu_()
 
 
 def _max_pool(x: Tensor, *, kernel_shape: Sizes, strides: Sizes = (1, 1), **given: Any) -> Tensor:
@@ -132,9 +116,6 @@ TAKE_NUMBERS = {
 }
 """Their inputs after the first are Python numbers or lists, so that running them never waits for a GPU."""
 
-TAKE_SCALARS = {"Add", "Gather", "Mul", "Sub"}
-"""Likewise for a lone number. As a tensor to be broadcast, it would halve the speed of a GPU's kernel."""
-
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Abs": torch.abs,
     "Add": operator.add,
@@ -145,7 +126,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Clip": lambda x, lowest=None, highest=None: x.clamp(lowest, highest),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "Conv": _conv,
-    CONV_RELU: _conv_relu,
     "DepthToSpace": _depth_to_space,
     "Div": _divide,
     "Erf": torch.erf,

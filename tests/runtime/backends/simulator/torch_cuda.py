@@ -63,16 +63,11 @@ def as_tensor(data, device):
     return torch.from_numpy(driver.view(interface["data"][0], interface["shape"], interface["typestr"]))
 
 
-def _stream(handle):
-    return SimpleNamespace(cuda_stream=handle, wait_stream=lambda other: None)
-
-
 def install(monkeypatch):
     torch.set_num_threads(1)  # the operations are too small to share
     replacements = {
         "is_available": lambda: True,
-        "ExternalStream": lambda stream_ptr, device: _stream(stream_ptr),
-        "Stream": lambda: _stream(None),  # a recording's lanes are replayed one after another
+        "ExternalStream": lambda stream_ptr, device: SimpleNamespace(cuda_stream=stream_ptr),
         "graph_pool_handle": object,
         "CUDAGraph": CUDAGraph,
         "graph": graph,

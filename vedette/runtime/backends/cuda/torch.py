@@ -22,13 +22,13 @@ _graph_lock = threading.RLock()
 
 
 class TorchCudaBackend(CudaBackend):
+    members_per_group = 32  # branches would launch their kernels one after another
+
     def __init__(self, frame_shape: FrameShape, max_batch: int) -> None:
         if not torch.cuda.is_available():
             raise BackendUnavailableError(f"PyTorch {torch.__version__} cannot use the GPU; install a CUDA build of it")
         super().__init__(frame_shape, max_batch)
         self._stream = torch.cuda.ExternalStream(self.device.stream.handle, device=0)
-        # Members run side by side on these, because cuDNN is slow at grouped convolutions.
-        self._lanes: list[torch.cuda.Stream] = [self._stream]
         self._pool = torch.cuda.graph_pool_handle()  # graphs take turns and copy their results out, so they can share
         self._recordings: list[torch.cuda.CUDAGraph] = []
         self._networks: list[TorchGraph] = []  # a recording does not keep the weights that it reads alive
@@ -45,7 +45,6 @@ class TorchCudaBackend(CudaBackend):
             frames = as_torch(source)
             network = TorchGraph(graph, frames.device)
             self._networks.append(network)
-            self._lanes += [torch.cuda.Stream() for _ in range(network.lane_count - len(self._lanes))]
             samples = [result[0].cpu().numpy() for result in network(frames[:1])]
             outputs = [
                 self.device.output_buffer(output.name, sample.shape, sample.dtype)
@@ -63,11 +62,10 @@ class TorchCudaBackend(CudaBackend):
 
     def _record(self, network: TorchGraph, frames: torch.Tensor, targets: Sequence[torch.Tensor]) -> int:
         def run() -> None:
-            for target, result in zip(targets, network(frames, self._lanes), strict=True):
+            for target, result in zip(targets, network(frames), strict=True):
                 target[: len(frames)].copy_(result)
 
-        network(frames)  # cuDNN picks its algorithms on the first run, which cannot be captured
-        run()  # and each stream gets its workspace
+        run()  # cuDNN picks its algorithms on the first run, which cannot be captured
         recording = torch.cuda.CUDAGraph()
         capture = torch.cuda.graph(recording, pool=self._pool, stream=self._stream, capture_error_mode="thread_local")
         with _graph_lock, capture:
