@@ -11,7 +11,7 @@ TOLERANCE = 1e-5
 # The smallest frames, the usual ones, and those that just fill or just overflow a vector, a strip or a tile.
 EDGE_SHAPES = [
     *((11, 11, 1), (11, 11, 3), (32, 32, 3), (64, 64, 1), (300, 11, 1), (11, 300, 3)),
-    *((12, 26, 1), (12, 27, 1), (44, 138, 1), (45, 139, 1), (22, 52, 3), (23, 53, 3)),
+    *((12, 26, 1), (12, 27, 1), (33, 138, 1), (34, 139, 1), (22, 52, 3), (23, 53, 3)),
 ]
 any_shape = strategies.tuples(
     strategies.integers(11, 60), strategies.integers(11, 150), strategies.sampled_from([1, 3])

@@ -10,7 +10,7 @@ BatchShape = tuple[int, int, int, int]  # frames, height, width, channels
 
 _WARP_THREADS = 32
 _MAX_SSIM_THREADS = 128
-_MAX_BAND_ROWS = 34  # windows down a tile: 44 rows of pixels, four full turns of the kernel's loop
+_MAX_BAND_ROWS = 23  # windows down a tile: 33 rows of pixels, three full turns of the kernel's loop
 _MAX_GATHER_THREADS = 256
 _MAX_GATHER_PIECES = 1024  # enough blocks for one large row to fill a GPU
 _SCORE_BYTES = 4
